@@ -1,0 +1,47 @@
+"""One adapter for each kind of array, loaded when first seen. Past it, all arrays are NumPy's or CuPy's."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import cache
+from importlib import import_module
+from typing import Any, Protocol
+
+import numpy as np
+
+from gpusketch_kernels.plan import Array, Device
+
+ADAPTERS = {"cupy": "cupy", "cupyx": "cupy", "torch": "torch"}
+
+
+class Kind(Protocol):
+    """The arrays of one library on one device."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def device(self) -> Device: ...
+
+    def activate(self) -> AbstractContextManager[Any]:
+        """Makes the caller's device, stream and allocator the current ones."""
+
+    def view(self, array: Any) -> Array:
+        """The same memory, as an array or sparse matrix of the device's own library."""
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Any: ...
+
+
+@cache
+def _adapter(array_type: type) -> Callable[[Any], Kind]:
+    libraries = (base.__module__.partition(".")[0] for base in array_type.__mro__)
+    name = next((ADAPTERS[library] for library in libraries if library in ADAPTERS), "numpy")
+    return import_module(f"{__name__}.{name}").kind_of
+
+
+def kind_of(array: Any) -> Kind:
+    array_type: type = type(array)
+    return _adapter(array_type)(array)
+
+
+def is_sparse(array: Any) -> bool:
+    return hasattr(type(array), "tocsr")

@@ -1,0 +1,30 @@
+"""NumPy arrays, SciPy's sparse ones, and whatever NumPy can convert."""
+
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from gpusketch.dispatch.arrays import is_sparse
+from gpusketch_kernels.cpu.device import CPU
+
+
+class NumpyKind:
+    name = "a NumPy array"
+    device = CPU
+    activate = staticmethod(nullcontext)
+    empty = staticmethod(CPU.empty)
+
+    def view(self, array: Any) -> Any:
+        if type(array) is np.ndarray or is_sparse(array):
+            return array
+        if np.ma.is_masked(array):
+            raise TypeError("a sketch would use the values under a mask: pass array.filled(0) instead")
+        return np.asarray(array)
+
+
+NUMPY = NumpyKind()
+
+
+def kind_of(array: Any) -> NumpyKind:
+    return NUMPY

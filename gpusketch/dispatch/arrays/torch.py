@@ -1,0 +1,95 @@
+"""torch tensors, seen as NumPy arrays on the CPU and as CuPy arrays on a GPU. Nothing is copied."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from gpusketch.dispatch.devices import require_gpu
+from gpusketch_kernels.cpu.device import CPU
+from gpusketch_kernels.dtypes import BFLOAT16
+
+
+@cache
+def _numpy_dtype(dtype: torch.dtype) -> np.dtype:
+    return np.dtype(str(dtype).removeprefix("torch."))
+
+
+@cache
+def _torch_dtype(dtype: np.dtype) -> torch.dtype:
+    return getattr(torch, dtype.name)
+
+
+def _plain(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.layout != torch.strided:
+        raise TypeError(f"sparse input must be SciPy's or CuPy's, got a tensor of layout {tensor.layout}")
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise ValueError("gradients do not flow through this operation: pass tensor.detach()")
+    return tensor.detach().resolve_conj().resolve_neg()
+
+
+class TorchCpuKind:
+    name = "a torch tensor on cpu"
+    device = CPU
+    activate = staticmethod(nullcontext)
+
+    def view(self, tensor: torch.Tensor) -> np.ndarray:
+        tensor = _plain(tensor)
+        return tensor.view(torch.int16).numpy().view(BFLOAT16) if tensor.dtype == torch.bfloat16 else tensor.numpy()
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> torch.Tensor:
+        # NumPy asks for huge pages and torch does not. Faulting small ones in takes longer than a sketch.
+        array = CPU.empty(shape, dtype)
+        if dtype == BFLOAT16:
+            return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+        return torch.from_numpy(array)
+
+
+class TorchCudaKind:
+    def __init__(self, place: torch.device) -> None:
+        self.place = place
+        self.device = require_gpu(f"cuda:{place.index}")
+        self.name = f"a torch tensor on {place}"
+
+    @contextmanager
+    def activate(self) -> Iterator[None]:
+        cuda = self.device.xp.cuda
+        # Workspaces come from torch's allocator, which knows of torch's streams and graph captures.
+        with (
+            self.device.activate(),
+            cuda.Stream.from_external(torch.cuda.current_stream(self.place)),
+            cuda.using_allocator(self._allocate),
+        ):
+            yield
+
+    def _allocate(self, size: int) -> Any:
+        return self._pointer_into(torch.empty(size, dtype=torch.uint8, device=self.place))
+
+    def _pointer_into(self, tensor: torch.Tensor) -> Any:
+        cuda, storage = self.device.xp.cuda, tensor.untyped_storage()
+        memory = cuda.UnownedMemory(storage.data_ptr(), storage.nbytes(), tensor, self.device.index)
+        return cuda.MemoryPointer(memory, tensor.storage_offset() * tensor.itemsize if tensor.numel() else 0)
+
+    def view(self, tensor: torch.Tensor) -> Any:
+        tensor = _plain(tensor)
+        strides = tuple(stride * tensor.itemsize for stride in tensor.stride())
+        return self.device.xp.ndarray(
+            tuple(tensor.shape), _numpy_dtype(tensor.dtype), self._pointer_into(tensor), strides
+        )
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> torch.Tensor:
+        return torch.empty(shape, dtype=_torch_dtype(dtype), device=self.place)
+
+
+@cache
+def _kind_on(place: torch.device) -> TorchCpuKind | TorchCudaKind:
+    if place.type not in ("cpu", "cuda"):
+        raise TypeError(f"tensors must be on the CPU or a CUDA device, got one on {place}")
+    return TorchCpuKind() if place.type == "cpu" else TorchCudaKind(place)
+
+
+def kind_of(tensor: torch.Tensor) -> TorchCpuKind | TorchCudaKind:
+    return _kind_on(tensor.device)

@@ -1,0 +1,60 @@
+"""The two primitives that are no linear maps: exact monomials, and Fourier features."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpusketch.dispatch.check import Magnitudes, row_norms
+from gpusketch.dispatch.primitive import Primitive
+from gpusketch.reference import features as reference
+from gpusketch_kernels.plan import Array, Layout, Limits, Plan
+from gpusketch_kernels.tables import FourierTables, MonomialTables
+
+
+class Monomials(Primitive):
+    name = "monomials"
+
+    def cpu_plan(self, tables: MonomialTables, layout: Layout) -> Plan:
+        from gpusketch_kernels.cpu.monomials import CpuMonomials
+
+        return CpuMonomials(layout.source)
+
+    def gpu_plan(self, tables: MonomialTables, layout: Layout, limits: Limits, preference: str) -> Plan:
+        from gpusketch_kernels.cuda.monomials import CudaMonomials
+
+        return CudaMonomials(layout.source, layout.target, tables.m)
+
+    def reference(self, tables: MonomialTables, inputs: Sequence[Array], terms: None, xp: Any) -> Array:
+        return reference.monomials(tables, inputs[0], xp)
+
+    def magnitudes(self, tables: MonomialTables, inputs: Sequence[np.ndarray], terms: None) -> Magnitudes:
+        norms = np.hypot(tables.gain * row_norms(inputs[0]), tables.constant)
+        return Magnitudes(np.tile(norms, (len(tables.columns), 1)), scale=0)  # nothing cancels
+
+
+class Fourier(Primitive):
+    name = "fourier"
+
+    def cpu_plan(self, tables: FourierTables, layout: Layout) -> Plan:
+        from gpusketch_kernels.cpu.fourier import CpuFourier
+
+        return CpuFourier(layout.source)
+
+    def gpu_plan(self, tables: FourierTables, layout: Layout, limits: Limits, preference: str) -> Plan:
+        from gpusketch_kernels.cuda.fourier import choose_fourier
+
+        return choose_fourier(tables, layout, limits)
+
+    def reference(self, tables: FourierTables, inputs: Sequence[Array], terms: Array, xp: Any) -> Array:
+        return reference.fourier(tables, inputs[0], terms, xp)
+
+    def magnitudes(self, tables: FourierTables, inputs: Sequence[np.ndarray], terms: np.ndarray | None) -> Magnitudes:
+        # A sine is as uncertain as its angle, and that as the centre, once rounded to the input's type.
+        reach = row_norms(inputs[0] - tables.centre) + row_norms(tables.centre[None]) / 16
+        phases = reach * tables.lengths.max() / tables.signs.shape[2] ** 0.5
+        return Magnitudes(np.maximum(phases, 1)[None], len(tables.lengths) ** -0.5)
+
+
+monomials = Monomials()
+fourier = Fourier()

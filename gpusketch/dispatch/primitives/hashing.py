@@ -1,0 +1,70 @@
+"""The count sketch of one factor, and the tensor sketch of several."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from gpusketch.dispatch.check import Magnitudes, product_magnitudes
+from gpusketch.dispatch.primitive import Primitive
+from gpusketch.reference import hashing as reference
+from gpusketch_kernels.costs import most_expanded_terms
+from gpusketch_kernels.plan import Array, Layout, Limits, Plan
+from gpusketch_kernels.tables import HashTables
+
+# A GPU gathers the terms of an expansion through shared memory, at a higher cost beside its FFT.
+GPU_EXPANSION_PENALTY = 4
+
+
+class Hashing(Primitive):
+    takes_sparse = True
+
+    def magnitudes(self, tables: HashTables, inputs: Sequence[np.ndarray], terms: np.ndarray | None) -> Magnitudes:
+        # Errors pile up along a bucket. An expansion fills it with products, a count sketch with columns.
+        longest = max(*tables.widths, min(prod(tables.widths), most_expanded_terms(tables.m, len(inputs))))
+        return product_magnitudes(tables, inputs, tables.m**-0.5 * max(1, (longest / tables.m) ** 0.5 / 32))
+
+
+class CountSketch(Hashing):
+    """Its tables have one factor, and no gain, constant or direction."""
+
+    name = "count_sketch"
+    takes_columnar = True
+
+    def cpu_plan(self, tables: HashTables, layout: Layout) -> Plan:
+        from gpusketch_kernels.cpu.count_sketch import CpuCountSketch, CpuTallCountSketch
+
+        return (CpuTallCountSketch if layout.columnar else CpuCountSketch)(layout.source)
+
+    def gpu_plan(self, tables: HashTables, layout: Layout, limits: Limits, preference: str) -> Plan:
+        from gpusketch_kernels.cuda.count_sketch import choose_count_sketches
+
+        return choose_count_sketches(tables, layout, limits)
+
+    def reference(self, tables: HashTables, inputs: Sequence[Array], terms: None, xp: Any) -> Array:
+        return reference.count_sketch(inputs[0], tables.buckets[0], tables.signs[0], tables.m, xp)
+
+
+class TensorSketch(Hashing):
+    name = "tensor_sketch"
+
+    def cpu_plan(self, tables: HashTables, layout: Layout) -> Plan:
+        from gpusketch_kernels.cpu.tensor_sketch import CpuTensorSketch
+
+        return CpuTensorSketch(layout.source)
+
+    def gpu_plan(self, tables: HashTables, layout: Layout, limits: Limits, preference: str) -> Plan:
+        from gpusketch_kernels.cuda.convolution import Convolution
+        from gpusketch_kernels.cuda.count_sketch import choose_expansion
+
+        # The choice rests on widths alone: counting a row's non-zeros would mean waiting for the GPU.
+        is_cheap = GPU_EXPANSION_PENALTY * prod(tables.widths) <= most_expanded_terms(tables.m, len(tables.widths))
+        return (is_cheap and choose_expansion(tables, layout, limits)) or Convolution.choose(tables, layout, limits)
+
+    def reference(self, tables: HashTables, inputs: Sequence[Array], terms: Array | None, xp: Any) -> Array:
+        return reference.tensor_sketch(tables, inputs, terms, xp)
+
+
+count_sketch = CountSketch()
+tensor_sketch = TensorSketch()

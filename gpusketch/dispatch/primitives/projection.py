@@ -1,0 +1,42 @@
+"""The product of dense random projections."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpusketch.dispatch.check import Magnitudes, row_norms
+from gpusketch.dispatch.primitive import Primitive
+from gpusketch.reference import features as reference
+from gpusketch_kernels.dtypes import accumulator
+from gpusketch_kernels.plan import Array, Layout, Limits, Plan
+from gpusketch_kernels.projection import BlasProjection
+from gpusketch_kernels.tables import ProjectionTables
+
+
+class ProjectedProduct(Primitive):
+    name = "projected_product"
+
+    def cpu_plan(self, tables: ProjectionTables, layout: Layout) -> Plan:
+        return BlasProjection(layout.source)
+
+    def gpu_plan(self, tables: ProjectionTables, layout: Layout, limits: Limits, preference: str) -> Plan:
+        from gpusketch_kernels.triton.kernel import require_triton, triton_is_installed
+        from gpusketch_kernels.triton.projection import TritonProjection
+
+        if preference == "triton":
+            require_triton()
+        if preference != "cuda" and triton_is_installed() and (plan := TritonProjection.choose(tables, layout, limits)):
+            return plan
+        return BlasProjection(accumulator(layout.source))
+
+    def reference(self, tables: ProjectionTables, inputs: Sequence[Array], terms: None, xp: Any) -> Array:
+        return reference.projected_product(tables, inputs, xp)
+
+    def magnitudes(self, tables: ProjectionTables, inputs: Sequence[np.ndarray], terms: None) -> Magnitudes:
+        # Each output is one long sum, whose errors pile up.
+        growth = max(1, max(x.shape[1] for x in inputs) / 1024)
+        return Magnitudes(np.stack([row_norms(x) for x in inputs]), tables.scale * growth)
+
+
+projected_product = ProjectedProduct()

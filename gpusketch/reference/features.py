@@ -1,0 +1,32 @@
+"""Dense projections, exact monomials and Fourier features."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from gpusketch.reference.hadamard import hadamard, pad
+from gpusketch.reference.series import horner, lifted
+
+
+def projected_product(tables: Any, inputs: Sequence[Any], xp: Any) -> Any:
+    samples = [x @ xp.asarray(matrix).astype(float) for x, matrix in zip(inputs, tables.matrices, strict=True)]
+    return tables.scale * horner(samples, None)
+
+
+def monomials(tables: Any, x: Any, xp: Any) -> Any:
+    z = xp.asarray(tables.weights) * lifted(tables, x, None, xp)[:, xp.asarray(tables.columns)].prod(axis=1)
+    return pad(z, tables.m, xp)
+
+
+def fourier(tables: Any, x: Any, terms: Any, xp: Any) -> Any:
+    length, frequencies, blocks = tables.signs.shape[2], len(tables.lengths), []
+    for diagonals in tables.signs:
+        rotated = pad(x - xp.asarray(tables.centre), length, xp)
+        for diagonal in diagonals:
+            rotated = hadamard(rotated * xp.asarray(diagonal), xp) / length**0.5
+        blocks.append(rotated)
+    phases = xp.concatenate(blocks, axis=1)[:, :frequencies] * xp.asarray(tables.lengths)
+    z = xp.stack([xp.cos(phases) - terms[:, :1], xp.sin(phases) - terms[:, 1:] * phases], axis=2)
+    z = z.reshape(x.shape[0], -1) / frequencies**0.5
+    if tables.m % 2:
+        z[:, -2] += z[:, -1]
+    return z[:, : tables.m]

@@ -1,0 +1,34 @@
+"""Walsh-Hadamard transforms, and products of their samples."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from gpusketch.reference.series import horner, lifted
+
+
+def hadamard(x: Any, xp: Any) -> Any:
+    """Each row times Sylvester's matrix of ±1, ``H_2n = [[H_n, H_n], [H_n, -H_n]]``."""
+    n_rows, length = x.shape
+    half = length // 2
+    while half:
+        halves = x.reshape(-1, 2, half)
+        x = xp.stack([halves[:, 0] + halves[:, 1], halves[:, 0] - halves[:, 1]], axis=1)
+        half //= 2
+    return x.reshape(n_rows, length)
+
+
+def pad(x: Any, length: int, xp: Any) -> Any:
+    return xp.concatenate([x, xp.zeros((x.shape[0], length - x.shape[1]))], axis=1)
+
+
+def hadamard_product(tables: Any, inputs: Sequence[Any], terms: Any, xp: Any) -> Any:
+    samples = []
+    for x, signs, picks in zip(inputs, tables.signs, tables.picks, strict=True):
+        x = lifted(tables, x, terms, xp)
+        diagonal = signs[0] if len(signs) == 1 else signs[0] + 1j * signs[1]
+        length = 1 << (x.shape[1] - 1).bit_length()
+        samples.append(hadamard(pad(x * xp.asarray(diagonal), length, xp), xp)[:, xp.asarray(picks)])
+    z = tables.scale * horner(samples, terms)
+    if z.dtype.kind == "c":
+        z = xp.stack([z.real, z.imag], axis=2).reshape(z.shape[0], -1)
+    return z[:, : tables.m]

@@ -1,0 +1,1 @@
+"""One module a family of sketches: its tables, and how it composes primitives."""

@@ -1,0 +1,253 @@
+"""What every sketch can do. A family supplies its tables and `sketch_rows`, and may supply faster routes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from math import prod
+from typing import Any, ClassVar, NoReturn, Self
+
+import numpy as np
+
+from gpusketch.arguments import whole_number
+from gpusketch.dispatch.batches import matrices
+from gpusketch.dispatch.operands import Operands, shared_kind
+from gpusketch.dispatch.ranges import traced
+from gpusketch.sketches.streams import resolve_seed
+from gpusketch.sketches.sums import sketch_tensors_by_slices, sum_sketches
+from gpusketch_kernels.dtypes import accumulator
+from gpusketch_kernels.plan import Array, Device
+
+MAX_FACTORS = 256
+MAX_COLUMNS = 1 << 27
+MAX_DENSE_ENTRIES = 1 << 30
+
+
+class Sketch(ABC):
+    """An immutable linear map from ``x_1 ⊗ … ⊗ x_p`` to `m` numbers that keeps inner products on average.
+
+    Attributes
+    ----------
+    dims : tuple of int
+        The width of each factor.
+    m : int
+        The width of the output.
+    seed : int or None
+        Gives the same sketch on every backend and machine. None only for a sketch built from tables.
+    """
+
+    dims: tuple[int, ...]
+    m: int
+    seed: int | None
+    options: Mapping[str, str]
+    max_total_width: ClassVar[int] = 1 << 27
+
+    def _draw(self, dims: Any, m: Any, seed: Any, **options: str) -> None:
+        self._describe(dims, m, resolve_seed(seed), options)
+        self._install(self._draw_tables())
+
+    @classmethod
+    def from_tables(
+        cls,
+        dims: Sequence[int],
+        m: int,
+        tables: Mapping[str, Any],
+        seed: int | None = None,
+        options: Mapping[str, str] | None = None,
+    ) -> Self:
+        """The sketch with these `tables`. Every entry is checked before a kernel can read it."""
+        sketch = cls.__new__(cls)
+        sketch._describe(dims, m, seed, options or {})
+        sketch._install(tables)
+        return sketch
+
+    def _describe(self, dims: Any, m: Any, seed: int | None, options: Mapping[str, str]) -> None:
+        if not isinstance(dims, Iterable) or isinstance(dims, str):
+            raise TypeError(f"dims must be a tuple with one width for each factor, got {dims!r}")
+        dims = tuple(dims)
+        whole_number("the number of factors", len(dims), most=MAX_FACTORS)
+        dims = tuple(whole_number("d" if len(dims) == 1 else f"dims[{k}]", d) for k, d in enumerate(dims))
+        whole_number("d" if len(dims) == 1 else "sum(dims)", sum(dims), most=self.max_total_width)
+        m = whole_number("m", m, most=MAX_COLUMNS)
+        whole_number("m times the number of factors", m * len(dims), most=2 * MAX_COLUMNS)
+        vars(self).update(dims=dims, m=m, seed=seed, options=dict(options))
+
+    @abstractmethod
+    def _draw_tables(self) -> dict[str, np.ndarray]: ...
+
+    @abstractmethod
+    def _install(self, tables: Mapping[str, Any]) -> None:
+        """Checks the tables and makes them this sketch's."""
+
+    @property
+    @abstractmethod
+    def tables(self) -> dict[str, np.ndarray]:
+        """The read-only arrays that define the map."""
+
+    @abstractmethod
+    def sketch_rows(self, device: Device, inputs: Sequence[Array], out: Array) -> None:
+        """The map itself, on checked matrices. For gpusketch's own layers: programs call the sketch."""
+
+    @abstractmethod
+    def _dense(self) -> np.ndarray: ...
+
+    @property
+    @abstractmethod
+    def row_cost(self) -> float:
+        """Of `sketch_rows`, in the units of `gpusketch_kernels.costs`."""
+
+    @property
+    def tensor_cost(self) -> float:
+        """Of `sketch_tensors`."""
+        return prod(self.dims[:-1]) * self.row_cost
+
+    def sketch_tensors(self, device: Device, tensors: Array, out: Array) -> None:
+        """(n, *dims) to (n, m)."""
+        sketch_tensors_by_slices(self, device, tensors, out)
+
+    def sketch_sparse_tensor(self, device: Device, matrix: Array, out: Array) -> None:
+        """`SparseRows` of shape `dims` to (1, m)."""
+        sketch_tensors_by_slices(self, device, [matrix], out)
+
+    @abstractmethod
+    def adjoint_rows(self, device: Device, z: Array, out: Array) -> None:
+        """(n, m) to (n, d), for a sketch with one factor."""
+
+    def _for_block(self, offset: Any, width: int) -> "Sketch | None":
+        """The sketch of the `width` columns from `offset` on, or None if there are none."""
+        if offset != 0:
+            raise TypeError(f"only a CountSketch takes a block at an offset, not a {type(self).__name__}")
+        return self
+
+    @traced
+    def __call__(
+        self, *factors: Any, axis: int = -1, out: Any = None, dtype: Any = None, offset: int | None = None
+    ) -> Any:
+        """Sketch ``x_1 ⊗ … ⊗ x_p`` for each position of the batch, without forming that product.
+
+        Parameters
+        ----------
+        *factors : arrays of shape (..., dims[k])
+            NumPy, CuPy or torch arrays, or SciPy or CuPy sparse matrices, all on one device.
+        axis : int
+            The axis that is sketched. ``axis=0`` compresses the rows of a tall matrix.
+        out : array, optional
+            Receives the result. It may be a slice of a wider array, but must not overlap an input.
+        dtype : float type, optional
+            Of the result. By default floats keep their type, booleans and integers of up to 16 bits give
+            float32, and wider integers float64.
+        offset : int, optional
+            For a `CountSketch`: the input is the block that starts at this index along `axis`.
+
+        Returns
+        -------
+        array of shape (..., m)
+            Dense, of the same kind as the input and on the same device and stream.
+        """
+        self._require_count(factors)
+        kind = shared_kind(factors)
+        with kind.activate():
+            operands = Operands(kind, factors, axis)
+            sketch = self if offset is None else self._for_block(offset, operands.inputs[0].shape[-1])
+            if sketch is not None:
+                operands.require_widths(sketch.dims)
+            result, target = operands.output(self.m, out, dtype)
+            if sketch is None:
+                target.fill(0)
+                return result
+            for inputs, written in matrices(kind.device, operands.inputs, target):
+                sketch.sketch_rows(kind.device, inputs, written)
+        return result
+
+    @traced
+    def summed(self, *factors: Any, weights: Any = None, out: Any = None, dtype: Any = None) -> Any:
+        """``(weights[..., None] * S(X, Y, ...)).sum(-2)``, without that intermediate.
+
+        Factors of shape (..., n, dims[k]) give (..., m). `weights` has shape (..., n) or (n,).
+        """
+        self._require_count(factors)
+        kind = shared_kind(factors if weights is None else (*factors, weights))
+        with kind.activate():
+            operands = Operands(kind, factors)
+            operands.require_widths(self.dims)
+            if not operands.batch:
+                raise ValueError("summed takes inputs of shape (..., n, d), got one dimension")
+            if weights is not None:
+                weights = operands.per_row("weights", weights)
+            result, target = operands.allocate((*operands.batch[:-1], self.m), out, dtype)
+            sum_sketches(self, kind.device, operands.inputs, weights, target, accumulator(operands.dtype, target.dtype))
+        return result
+
+    @traced
+    def apply_tensor(self, tensor: Any, *, out: Any = None, dtype: Any = None) -> Any:
+        """Sketch general tensors, (..., *dims) to (..., m). With two factors, a sparse matrix is one too."""
+        order = len(self.dims)
+        if order == 1:
+            return self(tensor, out=out, dtype=dtype)
+        kind = shared_kind([tensor])
+        with kind.activate():
+            operands = Operands(kind, [tensor])
+            (view,) = operands.inputs
+            shape = (*operands.batch, view.shape[-1])
+            if shape[-order:] != self.dims:
+                raise ValueError(f"the tensor's shape must end in {self.dims}, got {shape}")
+            result, target = operands.allocate((*shape[:-order], self.m), out, dtype)
+            if operands.has_sparse:
+                self.sketch_sparse_tensor(kind.device, view, target[None])
+            elif target.ndim == 1:
+                self.sketch_tensors(kind.device, view[None], target[None])
+            elif target.size:
+                for index in np.ndindex(target.shape[:-2]):
+                    self.sketch_tensors(kind.device, view[index], target[index])
+        return result
+
+    @traced
+    def adjoint(self, z: Any, *, axis: int = -1, out: Any = None, dtype: Any = None) -> Any:
+        """The transpose of a sketch with one factor: (..., m) to (..., d)."""
+        if len(self.dims) > 1:
+            raise TypeError(f"only a sketch with one factor has an adjoint, and this one has {len(self.dims)}")
+        kind = shared_kind([z])
+        with kind.activate():
+            operands = Operands(kind, [z], axis)
+            operands.require_widths([self.m])
+            result, target = operands.output(self.dims[0], out, dtype)
+            for (rows,), written in matrices(kind.device, operands.inputs, target):
+                self.adjoint_rows(kind.device, rows, written)
+        return result
+
+    @traced
+    def to_dense(self) -> np.ndarray:
+        """The map as a float64 matrix of shape (m, prod(dims)): ``S(x, y) == S.to_dense() @ np.kron(x, y)``."""
+        if self.m * prod(self.dims) > MAX_DENSE_ENTRIES:
+            raise ValueError(f"to_dense makes up to 2**30 entries, and {self!r} has {self.m * prod(self.dims):,}")
+        return self._dense()
+
+    def _require_count(self, factors: Sequence[Any]) -> None:
+        if len(factors) != len(self.dims):
+            raise TypeError(f"{self!r} takes {len(self.dims)} input(s), one for each factor, got {len(factors)}")
+
+    def __setattr__(self, name: str, value: Any) -> NoReturn:
+        raise AttributeError(f"a sketch is immutable: make a new one instead of setting {name}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.from_tables, (self.dims, self.m, self.tables, self.seed, self.options)
+
+    def _shown_dims(self) -> Any:
+        return self.dims
+
+    def __repr__(self) -> str:
+        options = "".join(f", {name}={value!r}" for name, value in self.options.items())
+        return f"{type(self).__name__}({self._shown_dims()}, {self.m}, seed={self.seed}{options})"
+
+
+def checked_table(tables: Mapping[str, Any], name: str, shape: tuple[int, ...], below: int | None = None) -> np.ndarray:
+    """A private copy of a table of int32 indices `below` a bound, or without one of int8 signs."""
+    if name not in tables:
+        raise ValueError(f"the table {name!r} is missing")
+    table = np.asarray(tables[name])
+    if table.shape != shape or table.dtype.kind not in "iu":
+        raise ValueError(f"the table {name!r} must hold {shape} integers, got {table.shape} of {table.dtype}")
+    if below is None:
+        if table.min() < -1 or table.max() > 1 or not table.all():
+            raise ValueError(f"the table {name!r} must hold only 1 and -1")
+    elif table.min() < 0 or table.max() >= below:
+        raise ValueError(f"the table {name!r} must hold indices from 0 to {below - 1}")
+    return np.array(table, np.int8 if below is None else np.int32, order="C")

@@ -1,0 +1,41 @@
+"""The fast Walsh-Hadamard transform."""
+
+from functools import cache
+from typing import Any
+
+from gpusketch.dispatch.batches import matrices
+from gpusketch.dispatch.operands import Operands, shared_kind
+from gpusketch.dispatch.primitives.hadamard import transform
+from gpusketch.dispatch.ranges import traced
+from gpusketch_kernels.plan import Array, Device
+from gpusketch_kernels.tables import TransformTables
+
+MAX_LENGTH = 1 << 28
+
+_tables_of = cache(TransformTables)
+
+
+def transform_rows(device: Device, x: Array, out: Array) -> None:
+    transform(device, _tables_of(x.shape[1]), [x], out)
+
+
+@traced
+def fwht(x: Any, axis: int = -1, *, out: Any = None, dtype: Any = None) -> Any:
+    """The orthonormal Walsh-Hadamard transform, in Sylvester's order. It is its own inverse.
+
+    The length along `axis` must be a power of two. `out` and `dtype` are as for a sketch.
+
+    >>> import gpusketch as gs
+    >>> gs.fwht([1.0, 0.0, 1.0, 0.0])
+    array([1., 1., 0., 0.])
+    """
+    kind = shared_kind([x])
+    with kind.activate():
+        operands = Operands(kind, [x], axis)
+        length = operands.inputs[0].shape[-1]
+        if length < 1 or length & (length - 1) or length > MAX_LENGTH:
+            raise ValueError(f"the length along axis {axis} must be a power of two up to 2**28, got {length}")
+        result, target = operands.output(length, out, dtype)
+        for (rows,), written in matrices(kind.device, operands.inputs, target):
+            transform_rows(kind.device, rows, written)
+    return result

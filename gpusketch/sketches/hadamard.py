@@ -1,0 +1,205 @@
+"""Subsampled randomised Hadamard transforms: ``z_j = Π_k (H D_k x_k)[r_k[j]] / √m``."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property, reduce
+from math import prod
+from typing import Any, ClassVar
+
+import numpy as np
+
+from gpusketch.arguments import one_of
+from gpusketch.dispatch.operands import float_type
+from gpusketch.dispatch.primitives.hadamard import hadamard_product
+from gpusketch.dispatch.primitives.hashing import count_sketch
+from gpusketch.dispatch.staging import on_device
+from gpusketch.sketches.base import Sketch, checked_table
+from gpusketch.sketches.dealing import deal_rows
+from gpusketch.sketches.fwht import transform_rows
+from gpusketch.sketches.kronecker import row_wise_kronecker
+from gpusketch.sketches.streams import Family, Role, Stream
+from gpusketch_kernels.costs import STREAMED_VALUE, hadamard_cost
+from gpusketch_kernels.dtypes import accumulator, complex_of
+from gpusketch_kernels.plan import Array, Device, ceil_div, ceil_power_of_two, padded, row_tiles
+from gpusketch_kernels.tables import HadamardTables, HashTables
+
+PLANES = {"real": 1, "complex": 2}
+
+
+class TensorSRHT(Sketch):
+    """The product of one subsampled randomised Hadamard transform for each factor.
+
+    It costs one transform a factor, whatever `m` is, and runs as a single kernel.
+
+    Parameters
+    ----------
+    dims : tuple of int
+        The width of each factor. They need not be equal, or powers of two.
+    m : int
+        The width of the output, below or above `dims`.
+    seed : int, optional
+        By default a fresh one, kept as ``seed``.
+    signs : "complex" or "real"
+        Complex signs give a lower variance. The output is real either way: columns 2j and 2j + 1 hold the
+        two parts of the j-th complex product.
+
+    Examples
+    --------
+    >>> import numpy as np, gpusketch as gs
+    >>> S = gs.TensorSRHT((3, 5), 64, seed=0)
+    >>> x, y = np.arange(3.0), np.arange(5.0)
+    >>> np.allclose(S(x, y), S.to_dense() @ np.kron(x, y))
+    True
+    """
+
+    family: ClassVar[Family] = Family.TENSOR_SRHT
+    kernel_tables: HadamardTables
+
+    def __init__(self, dims: Sequence[int], m: int, seed: int | None = None, *, signs: str = "complex") -> None:
+        self._draw(dims, m, seed, signs=signs)
+
+    @property
+    def _planes(self) -> int:
+        return PLANES[one_of("signs", self.options.get("signs", "real"), PLANES)]
+
+    def _draw_tables(self) -> dict[str, np.ndarray]:
+        assert self.seed is not None
+        tables, planes = {}, self._planes
+        for k, d in enumerate(self.dims):
+            tables[f"signs_{k}"] = Stream(self.seed, self.family, k, Role.SIGNS).signs(planes, d)
+            stream = Stream(self.seed, self.family, k, Role.PICKS)
+            tables[f"rows_{k}"] = deal_rows(stream, ceil_power_of_two(d), ceil_div(self.m, planes), planes)
+        return tables
+
+    def _install(self, tables: Mapping[str, Any]) -> None:
+        planes = self._planes
+        samples = ceil_div(self.m, planes)
+        signs = tuple(checked_table(tables, f"signs_{k}", (planes, d)) for k, d in enumerate(self.dims))
+        picks = [checked_table(tables, f"rows_{k}", (samples,), ceil_power_of_two(d)) for k, d in enumerate(self.dims)]
+        # Complex signs are (±1 ± i) / √2: {1, i, -1, -i} turned by 45°, which makes each part a plain sign.
+        # A column then carries half of its sample's square.
+        scale, gain = (planes / self.m) ** 0.5, planes**-0.5
+        vars(self)["kernel_tables"] = HadamardTables(signs, np.stack(picks), self.m, scale, gain)
+
+    @property
+    def tables(self) -> dict[str, np.ndarray]:
+        own = self.kernel_tables
+        return {
+            f"{name}_{k}": table[k]
+            for name, table in (("signs", own.signs), ("rows", own.picks))
+            for k in range(len(self.dims))
+        }
+
+    def sketch_rows(self, device: Device, inputs: Sequence[Array], out: Array) -> None:
+        hadamard_product(device, self.kernel_tables, inputs, out)
+
+    @property
+    def row_cost(self) -> float:
+        own = self.kernel_tables
+        return sum(hadamard_cost(length, own.planes) + self.m * STREAMED_VALUE for length in own.lengths)
+
+    def _diagonals(self) -> list[np.ndarray]:
+        own = self.kernel_tables
+        return [signs[0] if own.planes == 1 else own.gain * (signs[0] + 1j * signs[1]) for signs in own.signs]
+
+    def _dense(self) -> np.ndarray:
+        own, factors = self.kernel_tables, []
+        for diagonal, picks in zip(self._diagonals(), own.picks, strict=True):
+            is_odd = np.bitwise_count(picks[:, None] & np.arange(len(diagonal), dtype=np.int32)) & 1
+            factors.append(np.where(is_odd, -diagonal, diagonal))
+        matrix = own.scale * reduce(row_wise_kronecker, factors)
+        if own.planes == 1:
+            return matrix
+        return np.stack([matrix.real, matrix.imag], axis=1).reshape(-1, matrix.shape[1])[: self.m]
+
+    @cached_property
+    def _transpose_tables(self) -> HashTables:
+        """Sends each output column back to the row of the Hadamard matrix, and the plane, that it sampled."""
+        own = self.kernel_tables
+        places = own.picks[0][:, None] + own.lengths[0] * np.arange(own.planes, dtype=np.int32)
+        return HashTables((places.ravel()[: self.m],), (np.ones(self.m, np.int8),), own.planes * own.lengths[0])
+
+    def adjoint_rows(self, device: Device, z: Array, out: Array) -> None:
+        own, (d,), real = self.kernel_tables, self.dims, accumulator(float_type(z.dtype), out.dtype)
+        (length,), planes = own.lengths, own.planes
+        diagonal = on_device(
+            device,
+            own,
+            ("diagonal", real),
+            lambda: own.signs[0].astype(real) * (own.scale * own.gain * length**0.5),
+        )
+        for tile in row_tiles(out.shape[0], 2 * planes * length * real.itemsize, device.workspace_bytes):
+            n_rows = tile.stop - tile.start
+            folded, spread = (device.empty((n_rows * planes, length), real) for _ in range(2))
+            count_sketch(device, self._transpose_tables, [z[tile]], folded.reshape(n_rows, -1))
+            transform_rows(device, folded, spread)
+            parts = spread.reshape(n_rows, planes, length)[:, :, :d]
+            with np.errstate(over="ignore", invalid="ignore"):
+                parts *= diagonal
+                device.copy(out[tile], parts[:, 0] if planes == 1 else parts[:, 0] + parts[:, 1])
+
+    @property
+    def _flattens(self) -> bool:
+        """Padding every axis can multiply a tensor's size by up to 2^p."""
+        return prod(self.kernel_tables.lengths) <= min(self.max_total_width, 16 * prod(self.dims))
+
+    @cached_property
+    def _flat_tables(self) -> HadamardTables:
+        """``H_a ⊗ H_b = H_ab``, so this is one SRHT of the padded tensor, but for a turn of complex samples."""
+        own = self.kernel_tables
+        signs = padded(own.signs[0], own.lengths[0]) | 1
+        for more, length in zip(own.signs[1:], own.lengths[1:], strict=True):
+            a, b = signs[:, :, None], padded(more, length)[:, None] | 1
+            if own.planes == 2:  # a b / (1 + i), which is again ±1 ± i
+                real, imaginary = a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
+                a, b = np.stack([real + imaginary, imaginary - real]) // 2, np.int8(1)
+            signs = (a * b).reshape(own.planes, -1)
+        picks = np.ravel_multi_index(tuple(own.picks), own.lengths)[None].astype(np.int32)
+        return HadamardTables((signs,), picks, own.planes * picks.size, own.scale, own.gain)
+
+    @property
+    def tensor_cost(self) -> float:
+        own = self.kernel_tables
+        size = prod(own.lengths)
+        return hadamard_cost(size, own.planes) + 4 * size * STREAMED_VALUE if self._flattens else super().tensor_cost
+
+    def sketch_tensors(self, device: Device, tensors: Array, out: Array) -> None:
+        if not self._flattens:
+            super().sketch_tensors(device, tensors, out)
+            return
+        own, flat, real = (
+            self.kernel_tables,
+            self._flat_tables,
+            accumulator(float_type(tensors.dtype), out.dtype),
+        )
+        for tile in row_tiles(out.shape[0], (flat.lengths[0] + flat.m) * real.itemsize, device.workspace_bytes):
+            n_rows, whole = tile.stop - tile.start, tensors[tile]
+            if own.lengths != self.dims:
+                whole = device.xp.zeros((n_rows, *own.lengths), real)
+                device.copy(whole[(slice(None), *map(slice, self.dims))], tensors[tile])
+            samples = device.empty((n_rows, flat.m), real)
+            hadamard_product(device, flat, [whole.reshape(n_rows, -1)], samples)
+            if own.planes == 2:
+                turned = samples.view(complex_of(real))
+                with np.errstate(over="ignore", invalid="ignore"):
+                    turned *= ((1 + 1j) * own.gain) ** (len(self.dims) - 1)
+            device.copy(out[tile], samples[:, : self.m])
+
+
+class SRHT(TensorSRHT):
+    """The subsampled randomised Hadamard transform, a fast Johnson-Lindenstrauss map from `d` to `m`.
+
+    No row is sampled twice before all are sampled once, so ``m = d``, for a power of two, is a rotation.
+
+    >>> import numpy as np, gpusketch as gs
+    >>> S = gs.SRHT(8, 8, seed=0)
+    >>> S.adjoint(S(np.arange(1.0, 9.0)))
+    array([1., 2., 3., 4., 5., 6., 7., 8.])
+    """
+
+    family = Family.SRHT
+
+    def __init__(self, d: int, m: int, seed: int | None = None) -> None:
+        self._draw((d,), m, seed)
+
+    def _shown_dims(self) -> int:
+        return self.dims[0]

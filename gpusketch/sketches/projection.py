@@ -1,0 +1,113 @@
+"""Tensor random projections: ``z = Π_k (T_k x_k) / √m`` for dense random matrices."""
+
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from gpusketch.arguments import one_of, whole_number
+from gpusketch.dispatch.operands import float_type
+from gpusketch.dispatch.primitive import as_dense
+from gpusketch.dispatch.primitives.projection import projected_product
+from gpusketch.dispatch.staging import on_device
+from gpusketch.sketches.base import MAX_DENSE_ENTRIES, Sketch, checked_table
+from gpusketch.sketches.kronecker import row_wise_kronecker
+from gpusketch.sketches.streams import Family, Role, Stream
+from gpusketch_kernels.costs import MULTIPLY_ADD, STREAMED_VALUE
+from gpusketch_kernels.dtypes import BFLOAT16, FLOAT16, FLOAT32, accumulator
+from gpusketch_kernels.plan import Array, Device, row_tiles
+from gpusketch_kernels.tables import ProjectionTables
+
+
+def _to_16_bits(values: np.ndarray) -> np.ndarray:
+    """Values that both 16-bit types hold, so that tensor cores multiply by the very numbers that the CPU does.
+
+    Rounding to 8 significant bits changes the variance by 2e-6.
+    """
+    return values.astype(FLOAT32).astype(BFLOAT16).astype(FLOAT32).astype(FLOAT16)
+
+
+def _draw_gaussian(stream: Stream, d: int, m: int) -> np.ndarray:
+    from scipy.special import ndtri
+
+    matrix = np.empty((d, m), FLOAT16)
+    for rows in row_tiles(d, 8 * m, 1 << 20):
+        matrix[rows] = _to_16_bits(ndtri(stream.uniforms(rows.stop - rows.start, m)))
+    return matrix
+
+
+def _checked_gaussian(tables: Mapping[str, Any], name: str, shape: tuple[int, int]) -> np.ndarray:
+    table = np.asarray(tables.get(name, ()))
+    if table.shape != shape or table.dtype.kind != "f" or not np.isfinite(table).all():
+        raise ValueError(f"the table {name!r} must hold {shape} finite floats, got {table.shape} of {table.dtype}")
+    return _to_16_bits(table)
+
+
+class TensorRandomProjection(Sketch):
+    """The product of one dense random projection for each factor.
+
+    It has the strongest guarantees of all the sketches, at the cost of ``m · sum(dims)`` multiplications a row.
+
+    Parameters
+    ----------
+    dims : tuple of int
+        The width of each factor.
+    m : int
+        The width of the output.
+    seed : int, optional
+        By default a fresh one, kept as ``seed``.
+    distribution : "rademacher" or "gaussian"
+        Of the entries. Signs have the lower variance.
+
+    Examples
+    --------
+    >>> import numpy as np, gpusketch as gs
+    >>> gs.TensorRandomProjection((3, 5), 64, seed=0)(np.ones((10, 3)), np.ones((10, 5))).shape
+    (10, 64)
+    """
+
+    kernel_tables: ProjectionTables
+
+    def __init__(
+        self, dims: Sequence[int], m: int, seed: int | None = None, *, distribution: str = "rademacher"
+    ) -> None:
+        self._draw(dims, m, seed, distribution=distribution)
+
+    @property
+    def _is_gaussian(self) -> bool:
+        return one_of("distribution", self.options.get("distribution"), ("rademacher", "gaussian")) == "gaussian"
+
+    def _draw_tables(self) -> dict[str, np.ndarray]:
+        assert self.seed is not None
+        whole_number("m * sum(dims), the size of the matrices,", self.m * sum(self.dims), most=MAX_DENSE_ENTRIES)
+        draw = _draw_gaussian if self._is_gaussian else Stream.signs
+        streams = (Stream(self.seed, Family.PROJECTION, k, Role.ENTRIES) for k in range(len(self.dims)))
+        return {f"matrix_{k}": draw(stream, self.dims[k], self.m) for k, stream in enumerate(streams)}
+
+    def _install(self, tables: Mapping[str, Any]) -> None:
+        check = _checked_gaussian if self._is_gaussian else checked_table
+        matrices = tuple(check(tables, f"matrix_{k}", (d, self.m)) for k, d in enumerate(self.dims))
+        vars(self)["kernel_tables"] = ProjectionTables(matrices, self.m**-0.5)
+
+    @property
+    def tables(self) -> dict[str, np.ndarray]:
+        return {f"matrix_{k}": matrix for k, matrix in enumerate(self.kernel_tables.matrices)}
+
+    def sketch_rows(self, device: Device, inputs: Sequence[Array], out: Array) -> None:
+        projected_product(device, self.kernel_tables, inputs, out)
+
+    @property
+    def row_cost(self) -> float:
+        return self.m * (sum(self.dims) * MULTIPLY_ADD + len(self.dims) * STREAMED_VALUE)
+
+    def _dense(self) -> np.ndarray:
+        own = self.kernel_tables
+        return own.scale * reduce(row_wise_kronecker, (matrix.T.astype(float) for matrix in own.matrices))
+
+    def adjoint_rows(self, device: Device, z: Array, out: Array) -> None:
+        own, real = self.kernel_tables, accumulator(float_type(z.dtype), out.dtype)
+        transposed = on_device(device, own, ("transposed", real), lambda: own.matrices[0].T.astype(real) * own.scale)
+        for tile in row_tiles(out.shape[0], (self.m + self.dims[0]) * real.itemsize, device.workspace_bytes):
+            with np.errstate(over="ignore", invalid="ignore"):
+                device.copy(out[tile], as_dense(device, z[tile], real) @ transposed)

@@ -1,0 +1,130 @@
+"""The recursive sketch of Ahle et al. (2020): a balanced tree of independent two-factor sketches.
+
+        node 0              Each node adds its own variance, so the error grows as √p,
+       /      \\             where that of one sketch of all factors grows exponentially.
+    node 1   node 2
+    /   \\    /   \\
+   x_1 x_2  x_3 x_4
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gpusketch.arguments import one_of
+from gpusketch.dispatch.batches import take
+from gpusketch.dispatch.operands import float_type
+from gpusketch.sketches.base import Sketch
+from gpusketch.sketches.hadamard import TensorSRHT
+from gpusketch.sketches.hashing import TensorSketch
+from gpusketch.sketches.streams import Family, Role, Stream
+from gpusketch.sketches.sums import unit_rows
+from gpusketch_kernels.cpu.device import CPU
+from gpusketch_kernels.dtypes import FLOAT64, accumulator
+from gpusketch_kernels.plan import Array, Device, row_tiles
+
+NODES: dict[str, tuple[Any, dict[str, str]]] = {
+    "tensor_srht": (TensorSRHT, {"signs": "complex"}),
+    "tensor_sketch": (TensorSketch, {}),
+}
+Value = TypeVar("Value")
+
+
+def fold_tree(leaves: Sequence[Value], combine: Callable[[int, list[Value]], Value], node: int = 0) -> Value:
+    """``combine(node, children)`` from the leaves up. Nodes are numbered from the root, left subtree first."""
+    half = (len(leaves) + 1) // 2
+    sides = [(side, child) for side, child in ((leaves[:half], node + 1), (leaves[half:], node + half)) if side]
+    return combine(node, [side[0] if len(side) == 1 else fold_tree(side, combine, child) for side, child in sides])
+
+
+class RecursiveSketch(Sketch):
+    """A tree of two-factor sketches, whose error grows only as the square root of the number of factors.
+
+    Parameters
+    ----------
+    dims : tuple of int
+        The width of each factor.
+    m : int
+        The width of the output, and of every node's.
+    seed : int, optional
+        By default a fresh one, kept as ``seed``.
+    node : "tensor_srht" or "tensor_sketch"
+        The sketch at each node. The first is faster and more accurate; the second suits wide sparse factors.
+
+    Examples
+    --------
+    >>> import numpy as np, gpusketch as gs
+    >>> x = np.ones(100) / 10
+    >>> z = gs.RecursiveSketch((100,) * 16, 4096, seed=0)(*[x] * 16)
+    >>> bool(abs(z @ z - 1) < 0.4)
+    True
+    """
+
+    max_total_width = TensorSketch.max_total_width
+    nodes: tuple[Sketch, ...]
+
+    def __init__(self, dims: Sequence[int], m: int, seed: int | None = None, *, node: str = "tensor_srht") -> None:
+        self._draw(dims, m, seed, node=node)
+
+    def _node_shapes(self) -> Iterator[tuple[int, tuple[int, ...], Any, dict[str, str]]]:
+        shapes = {}
+
+        def note(node: int, widths: list[int]) -> int:
+            shapes[node] = tuple(widths)
+            return self.m
+
+        fold_tree(self.dims, note)
+        family = NODES[one_of("node", self.options.get("node"), NODES)]
+        return ((node, shapes[node], *family) for node in sorted(shapes))
+
+    def _draw_tables(self) -> dict[str, np.ndarray]:
+        assert self.seed is not None
+        tables = {}
+        for node, dims, family, options in self._node_shapes():
+            seed = int(Stream(self.seed, Family.RECURSIVE, node, Role.SEEDS).words(1)[0])
+            tables |= _prefixed(node, family(dims, self.m, seed, **options))
+        return tables
+
+    def _install(self, tables: Mapping[str, Any]) -> None:
+        nodes = []
+        for node, dims, family, options in self._node_shapes():
+            prefix = f"node_{node}_"
+            own = {name.removeprefix(prefix): table for name, table in tables.items() if name.startswith(prefix)}
+            nodes.append(family.from_tables(dims, self.m, own, None, options))
+        vars(self)["nodes"] = tuple(nodes)
+
+    @property
+    def tables(self) -> dict[str, np.ndarray]:
+        return {name: table for node, own in enumerate(self.nodes) for name, table in _prefixed(node, own).items()}
+
+    def sketch_rows(self, device: Device, inputs: Sequence[Array], out: Array) -> None:
+        real = accumulator(float_type(*(x.dtype for x in inputs)), out.dtype)
+        waiting_results = len(self.dims).bit_length()
+        for tile in row_tiles(out.shape[0], waiting_results * self.m * real.itemsize, 2 * device.workspace_bytes):
+
+            def sketch_node(node: int, children: list[Array], root: Array = out[tile]) -> Array:
+                result = device.empty(root.shape, real) if node else root
+                self.nodes[node].sketch_rows(device, children, result)
+                return result
+
+            fold_tree(take(inputs, tile), sketch_node)
+
+    @property
+    def row_cost(self) -> float:
+        return sum(node.row_cost for node in self.nodes)
+
+    def _dense(self) -> np.ndarray:
+        if len(self.nodes) == 1:
+            return self.nodes[0].to_dense()
+        columns = np.empty((int(np.prod(self.dims)), self.m))
+        for run in row_tiles(len(columns), sum(self.dims) * FLOAT64.itemsize, CPU.workspace_bytes):
+            self.sketch_rows(CPU, unit_rows(run, self.dims, FLOAT64, np), columns[run])
+        return columns.T
+
+    def adjoint_rows(self, device: Device, z: Array, out: Array) -> None:
+        self.nodes[0].adjoint_rows(device, z, out)
+
+
+def _prefixed(node: int, sketch: Sketch) -> dict[str, np.ndarray]:
+    return {f"node_{node}_{name}": table for name, table in sketch.tables.items()}

@@ -1,0 +1,190 @@
+"""Sums of sketches in bounded memory. By linearity, the sum can be taken before the sketch or after it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpusketch.dispatch.batches import each_once, matrices, take
+from gpusketch.dispatch.operands import float_type
+from gpusketch.dispatch.staging import with_data_type
+from gpusketch_kernels.costs import MULTIPLY_ADD, STREAMED_VALUE
+from gpusketch_kernels.dtypes import FLOAT64, accumulator
+from gpusketch_kernels.plan import Array, Device, row_tiles
+from gpusketch_kernels.sparse import SparseRows
+
+if TYPE_CHECKING:
+    from gpusketch.sketches.base import Sketch
+
+MAX_GRAM_BYTES = 32 << 20
+
+
+def sum_sketches(
+    sketch: "Sketch",
+    device: Device,
+    inputs: Sequence[Array],
+    weights: Array | None,
+    out: Array,
+    real: np.dtype,
+) -> None:
+    """Inputs (..., n, d_k) and weights (..., n) to `out` (..., m)."""
+    n_rows = inputs[0].shape[-2]
+    if not n_rows or not out.size:
+        out.fill(0)
+        return
+    with np.errstate(over="ignore", invalid="ignore"):
+        if any(isinstance(x, SparseRows) for x in inputs):
+            _sum_sparse(sketch, device, inputs, weights, out, real)
+            return
+        if out.ndim == 1:
+            inputs, weights, out = each_once(lambda x: x[None], inputs), _part(weights, None), out[None]
+        route = _sum_then_sketch if sums_first(sketch, n_rows, real) else _sketch_then_sum
+        for index in np.ndindex(out.shape[:-2]):
+            route(sketch, device, take(inputs, index), _part(weights, index), out[index], real)
+
+
+def sums_first(sketch: "Sketch", n_rows: int, real: np.dtype) -> bool:
+    """Whether to form ``Σ x`` or the Gram matrix ``Σ x ⊗ y``, and sketch that."""
+    if len(sketch.dims) != 2:
+        return len(sketch.dims) == 1
+    entries = prod(sketch.dims)
+    gram_cost = entries * (n_rows * MULTIPLY_ADD + STREAMED_VALUE) + sketch.tensor_cost
+    return entries * real.itemsize <= MAX_GRAM_BYTES and gram_cost < n_rows * (
+        sketch.row_cost + sketch.m * STREAMED_VALUE
+    )
+
+
+def _part(weights: Array | None, index: Any) -> Array | None:
+    return None if weights is None else weights[index]
+
+
+def _blocks(
+    device: Device, shape: tuple[int, ...], row_bytes: int, sum_bytes: int
+) -> Iterator[tuple[slice, list[slice]]]:
+    """Runs of batch items, each with the runs of their rows, so that one block fits the workspace."""
+    batch, n_rows = shape[:2]
+    for items in row_tiles(batch, n_rows * row_bytes + sum_bytes, device.workspace_bytes):
+        yield items, row_tiles(n_rows, (items.stop - items.start) * row_bytes, device.workspace_bytes)
+
+
+def _add_up(part_of: Callable[[slice], Array], runs: Sequence[slice]) -> Array:
+    total = part_of(runs[0])
+    if len(runs) > 16:  # a long chain of float32 additions would drift
+        total = total.astype(FLOAT64)
+    for run in runs[1:]:
+        total += part_of(run)
+    return total
+
+
+def _weighted_sum(device: Device, rows: Array, weights: Array | None) -> Array:
+    """(batch, n, width) to (batch, width). A matrix product adds in blocks, so it drifts less than `sum`."""
+    xp = device.xp
+    weights = xp.ones(rows.shape[:2], rows.dtype) if weights is None else weights.astype(rows.dtype)
+    return xp.matmul(weights[:, None], rows)[:, 0]
+
+
+def _sum_then_sketch(
+    sketch: "Sketch",
+    device: Device,
+    inputs: Sequence[Array],
+    weights: Array | None,
+    out: Array,
+    real: np.dtype,
+) -> None:
+    row_bytes, sum_bytes = sum(sketch.dims) * real.itemsize, prod(sketch.dims) * real.itemsize
+    for items, runs in _blocks(device, inputs[0].shape, row_bytes, sum_bytes):
+
+        def part_of(run: slice, items: slice = items) -> Array:
+            x, *others = each_once(lambda x: x[items, run].astype(real, copy=False), inputs)
+            own_weights = _part(weights, (items, run))
+            if not others:
+                return _weighted_sum(device, x, own_weights)
+            x = x if own_weights is None else x * own_weights.astype(real)[..., None]
+            return device.xp.matmul(x.swapaxes(1, 2), others[0])
+
+        total = _add_up(part_of, runs).astype(real, copy=False)
+        if len(inputs) == 1:
+            sketch.sketch_rows(device, [total], out[items])
+        else:
+            sketch.sketch_tensors(device, total, out[items])
+
+
+def _sketch_then_sum(
+    sketch: "Sketch",
+    device: Device,
+    inputs: Sequence[Array],
+    weights: Array | None,
+    out: Array,
+    real: np.dtype,
+) -> None:
+    for items, runs in _blocks(device, inputs[0].shape, sketch.m * real.itemsize, 0):
+
+        def part_of(run: slice, items: slice = items) -> Array:
+            block = take(inputs, (items, run))
+            sketched = device.empty((*block[0].shape[:2], sketch.m), real)
+            for rows, written in matrices(device, block, sketched):
+                sketch.sketch_rows(device, rows, written)
+            return _weighted_sum(device, sketched, _part(weights, (items, run)))
+
+        device.copy(out[items], _add_up(part_of, runs))
+
+
+def _sum_of_tiles(
+    sketch: "Sketch",
+    device: Device,
+    inputs_of: Callable[[slice], Sequence[Array]],
+    n_rows: int,
+    weights: Array | None,
+    real: np.dtype,
+) -> Array:
+    def part_of(run: slice) -> Array:
+        sketched = device.empty((run.stop - run.start, sketch.m), real)
+        sketch.sketch_rows(device, inputs_of(run), sketched)
+        return _weighted_sum(device, sketched[None], _part(weights, (None, run)))[0]
+
+    row_bytes = (sketch.m + 8 * len(sketch.dims)) * real.itemsize
+    return _add_up(part_of, row_tiles(n_rows, row_bytes, device.workspace_bytes))
+
+
+def _sum_sparse(
+    sketch: "Sketch",
+    device: Device,
+    inputs: Sequence[Array],
+    weights: Array | None,
+    out: Array,
+    real: np.dtype,
+) -> None:
+    if len(inputs) > 1:
+        device.copy(
+            out,
+            _sum_of_tiles(sketch, device, lambda run: take(inputs, run), inputs[0].shape[0], weights, real),
+        )
+        return
+    # All entries as one row, in which repeated columns add up.
+    rows, columns, values = with_data_type(inputs[0], real).coordinates(device.xp)
+    values = values if weights is None else values * weights[rows].astype(real)
+    sketch.sketch_rows(device, [SparseRows.single(values, columns, sketch.dims[0], device.xp)], out[None])
+
+
+def unit_rows(run: slice, dims: tuple[int, ...], real: np.dtype, xp: Any) -> list[SparseRows]:
+    """The factors ``e_i, e_j, …`` of a run of the basis tensors, in C order."""
+    count = run.stop - run.start
+    ones, indptr = xp.ones(count, real), xp.arange(count + 1)
+    positions = xp.arange(run.start, run.stop)
+    return [SparseRows(ones, positions // prod(dims[k + 1 :]) % d, indptr, d) for k, d in enumerate(dims)]
+
+
+def sketch_tensors_by_slices(sketch: "Sketch", device: Device, tensors: Any, out: Array) -> None:
+    """``T = Σ e_i ⊗ e_j ⊗ T[i, j, :]``, so any sketch of T is a sum of sketches of its rows."""
+    xp, leading = device.xp, sketch.dims[:-1]
+    real = accumulator(float_type(tensors[0].dtype), out.dtype)
+    for item in range(out.shape[0]):
+        tensor = tensors[item]
+
+        def inputs_of(run: slice, tensor: Array = tensor) -> list[Array]:
+            units = unit_rows(run, leading, real, xp)
+            return [*units, tensor[run] if tensor.ndim == 2 else tensor[tuple(unit.indices for unit in units)]]
+
+        with np.errstate(over="ignore", invalid="ignore"):
+            device.copy(out[item], _sum_of_tiles(sketch, device, inputs_of, prod(leading), None, real))

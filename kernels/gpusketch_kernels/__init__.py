@@ -1,0 +1,1 @@
+"""How gpusketch runs fast: kernels, their launch plans and their launchers. Not a public interface."""

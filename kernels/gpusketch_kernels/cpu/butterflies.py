@@ -1,0 +1,117 @@
+"""The Walsh-Hadamard transform of one row, in vectors.
+
+The first sweep takes eight vectors at a time through the stages within and between them. Every later sweep
+does three more stages. They run depth first, so that each level works on data that is still in the cache:
+
+    8 vectors  8 vectors  ...  8 vectors  |  8 vectors ...
+    `-------- then these 64 together -----'
+"""
+
+from typing import Any
+
+from gpusketch_kernels.cpu.simd import (
+    advance,
+    butterflies_across_pairs,
+    butterfly_within_pairs,
+    helper,
+    inline,
+    lanes_of,
+    load,
+    load_signs,
+    splat,
+    store,
+)
+
+MIN_LENGTH = 128
+"""Eight vectors of float32."""
+
+
+@inline
+def _four(a: Any, b: Any, c: Any, d: Any) -> tuple[Any, Any, Any, Any]:
+    a, b, c, d = a + b, a - b, c + d, c - d
+    return a + c, b + d, a - c, b - d
+
+
+@inline
+def _store_eight(target: Any, at: int, step: int, low: Any, high: Any) -> None:
+    for i in range(4):
+        store(target, at + i * step, low[i] + high[i])
+        store(target, at + (i + 4) * step, low[i] - high[i])
+
+
+@inline
+def _load_four(values: Any, at: int, step: int) -> tuple[Any, Any, Any, Any]:
+    return _four(load(values, at), load(values, at + step), load(values, at + 2 * step), load(values, at + 3 * step))
+
+
+@helper
+def sweep(values: Any, step: int, radix: int, first: int, end: int) -> None:
+    """The stages between `radix` (2, 4 or 8) runs of `step` values, for positions `first` to `end` of a run."""
+    lanes = lanes_of(values)
+    if radix == 8:
+        for at in range(first, end, lanes):
+            _store_eight(values, at, step, _load_four(values, at, step), _load_four(values, at + 4 * step, step))
+    elif radix == 4:
+        for at in range(first, end, lanes):
+            results = _load_four(values, at, step)
+            for i in range(4):
+                store(values, at + i * step, results[i])
+    else:
+        for at in range(first, end, lanes):
+            a, b = load(values, at), load(values, at + step)
+            store(values, at, a + b)
+            store(values, at + step, a - b)
+
+
+@inline
+def _start_vector(source: Any, signs: Any, at: int, gain: Any, pairs: bool) -> Any:
+    value = load(source, at) * (gain if signs is None else load_signs(signs, at, source))
+    return butterflies_across_pairs(value if pairs else butterfly_within_pairs(value))
+
+
+@inline
+def _start_four(source: Any, signs: Any, at: int, gain: Any, pairs: bool) -> tuple[Any, Any, Any, Any]:
+    lanes = lanes_of(source)
+    return _four(
+        _start_vector(source, signs, at, gain, pairs),
+        _start_vector(source, signs, at + lanes, gain, pairs),
+        _start_vector(source, signs, at + 2 * lanes, gain, pairs),
+        _start_vector(source, signs, at + 3 * lanes, gain, pairs),
+    )
+
+
+@helper
+def transform(source: Any, target: Any, length: int, signs: Any, gain: float, pairs: bool) -> None:
+    """``target = H (signs ∘ source)``, or ``H (gain · source)`` if `signs` is None. It may run in place.
+
+    `length` is at least eight vectors. With `pairs`, values are complex: real and imaginary parts in turn.
+    """
+    lanes, gains = lanes_of(source), splat(gain, source)
+    for at in range(0, length, 8 * lanes):
+        low = _start_four(source, signs, at, gains, pairs)
+        high = _start_four(source, signs, at + 4 * lanes, gains, pairs)
+        _store_eight(target, at, lanes, low, high)
+        done = step = 8 * lanes
+        done += at
+        while step < length:
+            span = min(8 * step, length)
+            if done & (span - 1):
+                break
+            sweep(
+                advance(target, done - span),
+                step,
+                8 if span == 8 * step else 4 if span == 4 * step else 2,
+                0,
+                step,
+            )
+            step = span
+
+
+@helper
+def transform_short(source: Any, target: Any, length: int, signs: Any, gain: float) -> None:
+    """`transform` for one, two or four vectors of real values."""
+    lanes = lanes_of(source)
+    for at in range(0, length, lanes):
+        store(target, at, _start_vector(source, signs, at, splat(gain, source), False))
+    if length > lanes:
+        sweep(target, lanes, length // lanes, 0, lanes)

@@ -1,0 +1,48 @@
+"""The CPU as a device."""
+
+from math import prod
+
+import numpy as np
+
+from gpusketch_kernels.plan import Limits
+
+CACHE_LINE = 64
+
+
+def address_of(array: np.ndarray) -> int:
+    return array.ctypes.data
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Starts on a cache line. NumPy promises 16 bytes, and then every vector straddles two lines."""
+    size = prod(shape) * dtype.itemsize
+    memory = np.empty(size + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -address_of(memory) % CACHE_LINE)
+
+
+class Cpu:
+    name = "cpu"
+    xp = np
+    limits: Limits | None = None
+    workspace_bytes = 16 << 20
+    address = staticmethod(address_of)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        return aligned_empty(shape, dtype) if prod(shape) > 1 << 14 else np.empty(shape, dtype)
+
+    def copy(self, target: np.ndarray, source: np.ndarray) -> None:
+        from gpusketch_kernels.cpu.copy import copy
+
+        copy(target, source)
+
+    def keep(self, table: np.ndarray) -> np.ndarray:
+        return table
+
+    def download(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    def is_capturing(self) -> bool:
+        return False
+
+
+CPU = Cpu()

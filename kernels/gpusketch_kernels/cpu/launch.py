@@ -1,0 +1,71 @@
+"""What the CPU launchers share: a base for plans, and matrices described as plain numbers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from gpusketch_kernels.cpu.device import address_of
+from gpusketch_kernels.cpu.simd import inline, pointer_to
+from gpusketch_kernels.cpu.threads import thread_count
+from gpusketch_kernels.plan import Array, Launch
+from gpusketch_kernels.sparse import SparseRows
+
+# The columns of `describe_rows`. A dense matrix has no INDPTR.
+ADDRESS, STEP, WIDTH, INDICES, INDPTR, INDEX_BYTES = range(6)
+_INT32, _INT64 = np.empty(0, np.int32), np.empty(0, np.int64)
+
+
+@dataclass(frozen=True)
+class CpuPlan:
+    """A Numba kernel has one variant for each float type, and one launch."""
+
+    name: ClassVar[str]
+    real: np.dtype
+
+    @property
+    def variant(self) -> str:
+        return f"numba {self.name}[{self.real}]"
+
+    def launches(self, n_rows: int) -> list[Launch]:
+        return [Launch(self.variant, 1, min(n_rows, thread_count()))]
+
+
+def describe_rows(matrices: Sequence[Array]) -> np.ndarray:
+    """One line for each matrix, dense with contiguous rows or sparse. The caller keeps the matrices alive."""
+    return np.array([_describe(matrix) for matrix in matrices], np.int64)
+
+
+def _describe(x: Array) -> tuple[int, ...]:
+    if isinstance(x, SparseRows):
+        return address_of(x.data), 0, x.width, address_of(x.indices), address_of(x.indptr), x.indices.itemsize
+    return address_of(x), x.strides[0], x.shape[1], 0, 0, 0
+
+
+def entries_per_row(x: Array) -> float:
+    return (int(x.indptr[-1]) - int(x.indptr[0])) / x.shape[0] if isinstance(x, SparseRows) else x.shape[1]
+
+
+@inline
+def row_of(rows: Any, matrix: int, row: int, like: Any) -> Any:
+    """A pointer to a dense row, or to all the values of a sparse matrix."""
+    return pointer_to(rows[matrix, ADDRESS] + row * rows[matrix, STEP], like)
+
+
+@inline
+def _index_at(address: int, size: int, position: int) -> int:
+    return pointer_to(address, _INT32)[position] if size == 4 else pointer_to(address, _INT64)[position]
+
+
+@inline
+def entries_of(rows: Any, matrix: int, row: int) -> tuple[int, int]:
+    """Where a row's entries start and end, counted from `row_of`."""
+    indptr, size = rows[matrix, INDPTR], rows[matrix, INDEX_BYTES]
+    return (_index_at(indptr, size, row), _index_at(indptr, size, row + 1)) if indptr else (0, rows[matrix, WIDTH])
+
+
+@inline
+def column_of(indices: int, size: int, entry: int) -> int:
+    """The column of an entry, given its matrix's INDICES and INDEX_BYTES."""
+    return _index_at(indices, size, entry) if size else entry

@@ -1,0 +1,62 @@
+"""``⟨x, vector⟩`` and ``‖x‖²`` of each row, in one read, on the CPU."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpusketch_kernels.cpu.device import Cpu
+from gpusketch_kernels.cpu.launch import (
+    INDEX_BYTES,
+    INDICES,
+    CpuPlan,
+    column_of,
+    describe_rows,
+    entries_of,
+    entries_per_row,
+    row_of,
+)
+from gpusketch_kernels.cpu.simd import kernel, lane, lanes_of, load, scalar, splat, start_of
+from gpusketch_kernels.cpu.threads import split_among_threads
+from gpusketch_kernels.plan import Array, Run
+from gpusketch_kernels.tables import MomentTables
+
+
+@kernel
+def _moments(rows: np.ndarray, start: int, stop: int, vector: np.ndarray, centred: bool) -> None:
+    indices, size, weights = rows[0, INDICES], rows[0, INDEX_BYTES], start_of(vector)
+    lanes, shift = lanes_of(weights), scalar(centred, weights)
+    for row in range(start, stop):
+        x = row_of(rows, 0, row, vector)
+        first, end = entries_of(rows, 0, row)
+        product = square = 0.0
+        if not size and end >= lanes:
+            first = end - end % lanes
+            products = squares = splat(0, x)
+            for at in range(0, first, lanes):
+                offsets = load(x, at) - splat(shift, x) * load(weights, at)
+                products, squares = products + load(x, at) * load(weights, at), squares + offsets * offsets
+            for i in range(lanes):
+                product, square = product + lane(products, i), square + lane(squares, i)
+        for entry in range(first, end):
+            weight = weights[column_of(indices, size, entry)]
+            product += x[entry] * weight
+            square += (x[entry] - shift * weight) ** 2
+        out = row_of(rows, 1, row, vector)
+        out[0], out[1] = product, square
+
+
+class CpuMoments(CpuPlan):
+    name = "row_moments"
+
+    def bind(self, cpu: Cpu, tables: MomentTables) -> Run:
+        vector = tables.vector.astype(self.real)
+
+        def run(inputs: Sequence[Array], out: np.ndarray, _: None) -> None:
+            rows = describe_rows([inputs[0], out])
+            split_among_threads(
+                len(out),
+                entries_per_row(inputs[0]) / 2,
+                lambda start, stop: _moments(rows, start, stop, vector, tables.centred),
+            )
+
+        return run

@@ -1,0 +1,286 @@
+"""64-byte vectors and raw pointers for Numba kernels.
+
+LLVM does not find butterflies or gathers in scalar loops, so kernels spell them out. It does split these
+vectors into whatever registers the processor has. Raw pointers keep strides and write flags out of a
+kernel's type, so that it compiles once for each float type.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+VECTOR_BYTES = 64
+I32 = ir.IntType(32)
+
+# Kernels allocate nothing, and reference counts would cost more than a short row's work.
+_OPTIONS = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy", "_nrt": False}
+kernel = numba.njit(cache=True, **_OPTIONS)
+helper = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+inline = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        self.lanes = VECTOR_BYTES * 8 // dtype.bitwidth
+        super().__init__(f"Vector({dtype})")
+
+    @property
+    def llvm(self) -> Any:
+        return ir.VectorType(ir.FloatType() if self.dtype.bitwidth == 32 else ir.DoubleType(), self.lanes)
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, vector.llvm)
+
+
+def _emits(signature: Any, emit: Callable[..., Any]) -> tuple[Any, Callable[..., Any]]:
+    return signature, lambda context, builder, _, arguments: emit(builder, *arguments)
+
+
+def _typed_at(builder: Any, pointer: Any, index: Any, llvm_type: Any) -> Any:
+    return builder.bitcast(builder.gep(pointer, [index]), llvm_type.as_pointer())
+
+
+def _shuffled(builder: Any, vector: Any, source_of: Callable[[int], int]) -> Any:
+    lanes = vector.type.count
+    order = ir.Constant(ir.VectorType(I32, lanes), [source_of(lane) for lane in range(lanes)])
+    return builder.shuffle_vector(vector, vector, order)
+
+
+def _splat(builder: Any, value: Any, lanes: int) -> Any:
+    first = builder.insert_element(ir.Constant(ir.VectorType(value.type, lanes), None), value, I32(0))
+    return _shuffled(builder, first, lambda _: 0)
+
+
+def _lane_signs(vector: Any, bit: int) -> Any:
+    return ir.Constant(vector.type, [-1.0 if lane & bit else 1.0 for lane in range(vector.type.count)])
+
+
+def _multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    return builder.fadd(builder.fmul(a, b, flags=["contract"]), c, flags=["contract"])
+
+
+@intrinsic
+def pointer_to(_: Any, address: Any, like: Any) -> Any:
+    """A pointer to elements of the same type as those of the array or pointer `like`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
+
+    return types.CPointer(like.dtype)(types.intp, like), emit
+
+
+@intrinsic
+def start_of(_: Any, array: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return context.make_array(array)(context, builder, arguments[0]).data
+
+    return types.CPointer(array.dtype)(array), emit
+
+
+@inline
+def aligned_start_of(array: Any) -> Any:
+    """The first vector boundary in an array that has room to spare."""
+    return pointer_to((numba.intp(array.ctypes.data) + VECTOR_BYTES - 1) & -VECTOR_BYTES, array)
+
+
+@intrinsic
+def advance(_: Any, pointer: Any, count: Any) -> Any:
+    return _emits(pointer(pointer, types.intp), lambda builder, start, steps: builder.gep(start, [steps]))
+
+
+@intrinsic
+def lanes_of(_: Any, pointer: Any) -> Any:
+    return _emits(types.intp(pointer), lambda *_: ir.IntType(64)(Vector(pointer.dtype).lanes))
+
+
+@intrinsic
+def scalar(_: Any, value: Any, like: Any) -> Any:
+    """`value` in the element type of `like`. Numba would otherwise promote to float64."""
+    return _emits(like.dtype(like.dtype, like), lambda builder, converted, _: converted)
+
+
+@intrinsic
+def splat(_: Any, value: Any, like: Any) -> Any:
+    vector = Vector(like.dtype)
+    return _emits(vector(like.dtype, like), lambda builder, item, _: _splat(builder, item, vector.lanes))
+
+
+@intrinsic
+def alternate(_: Any, even: Any, odd: Any, like: Any) -> Any:
+    """A vector of one complex number."""
+    vector = Vector(like.dtype)
+
+    def emit(builder: Any, real: Any, imaginary: Any, _: Any) -> Any:
+        pair = builder.insert_element(_splat(builder, real, vector.lanes), imaginary, I32(1))
+        return _shuffled(builder, pair, lambda lane: lane & 1)
+
+    return _emits(vector(like.dtype, like.dtype, like), emit)
+
+
+@intrinsic
+def load(_: Any, pointer: Any, index: Any) -> Any:
+    vector = Vector(pointer.dtype)
+    return _emits(
+        vector(pointer, types.intp),
+        lambda builder, start, at: builder.load(_typed_at(builder, start, at, vector.llvm), align=1),
+    )
+
+
+@intrinsic
+def load_signs(_: Any, pointer: Any, index: Any, like: Any) -> Any:
+    """int8 values, as a vector of the element type of `like`."""
+    vector = Vector(like.dtype)
+
+    def emit(builder: Any, start: Any, at: Any, _: Any) -> Any:
+        narrow = _typed_at(builder, start, at, ir.VectorType(ir.IntType(8), vector.lanes))
+        return builder.sitofp(builder.load(narrow, align=1), vector.llvm)
+
+    return _emits(vector(pointer, types.intp, like), emit)
+
+
+@intrinsic
+def store(_: Any, pointer: Any, index: Any, value: Any) -> Any:
+    def emit(builder: Any, start: Any, at: Any, vector: Any) -> None:
+        builder.store(vector, _typed_at(builder, start, at, vector.type), align=1)
+
+    return _emits(types.void(pointer, types.intp, value), emit)
+
+
+@intrinsic
+def lane(_: Any, value: Any, index: Any) -> Any:
+    return _emits(value.dtype(value, types.intp), lambda builder, vector, at: builder.extract_element(vector, at))
+
+
+@helper
+def clear(values: Any, count: int) -> None:
+    for i in range(count):
+        values[i] = 0
+
+
+@inline
+def store_before(pointer: Any, index: int, value: Any, end: int) -> None:
+    """Stores the lanes that fall before `end`."""
+    if index + lanes_of(pointer) <= end:
+        store(pointer, index, value)
+    else:
+        for i in range(end - index):
+            pointer[index + i] = lane(value, i)
+
+
+@intrinsic
+def _with_lane(_: Any, value: Any, index: Any, item: Any) -> Any:
+    signature = value(value, types.intp, value.dtype)
+    return _emits(signature, lambda builder, vector, at, new: builder.insert_element(vector, new, at))
+
+
+@inline
+def load_before(pointer: Any, index: int, end: int) -> Any:
+    """Lanes from `end` on are zero."""
+    if index + lanes_of(pointer) <= end:
+        return load(pointer, index)
+    value = splat(0, pointer)
+    for i in range(end - index):
+        value = _with_lane(value, i, pointer[index + i])
+    return value
+
+
+def _gather_in_groups(size: int) -> Any:
+    @intrinsic
+    def gather(_: Any, pointer: Any, indices: Any, index: Any) -> Any:
+        vector = Vector(pointer.dtype)
+
+        def emit(builder: Any, start: Any, table: Any, at: Any) -> Any:
+            # Separate loads: the gather instructions of AMD and of patched Intel processors are slower.
+            bits = size * pointer.dtype.bitwidth
+            group = {32: ir.FloatType(), 64: ir.DoubleType(), 128: ir.IntType(128)}[bits]
+            groups = builder.bitcast(start, group.as_pointer())
+            result = ir.Constant(ir.VectorType(group, vector.lanes // size), None)
+            for i in range(vector.lanes // size):
+                picked = builder.zext(builder.load(builder.gep(builder.gep(table, [at]), [I32(i)])), at.type)
+                result = builder.insert_element(result, builder.load(builder.gep(groups, [picked]), align=1), I32(i))
+            return builder.bitcast(result, vector.llvm)
+
+        return _emits(vector(pointer, indices, types.intp), emit)
+
+    return gather
+
+
+gather = _gather_in_groups(1)
+gather_pairs = _gather_in_groups(2)
+
+
+def _lane_butterflies(first_bit: int, end_bit: int) -> Any:
+    @intrinsic
+    def butterflies(_: Any, value: Any) -> Any:
+        def emit(builder: Any, vector: Any) -> Any:
+            for bit in range(first_bit, min(end_bit, value.lanes.bit_length() - 1)):
+                partners = _shuffled(builder, vector, (1 << bit).__xor__)
+                vector = _multiply_add(builder, vector, _lane_signs(vector, 1 << bit), partners)
+            return vector
+
+        return _emits(value(value), emit)
+
+    return butterflies
+
+
+butterfly_within_pairs = _lane_butterflies(0, 1)
+butterflies_across_pairs = _lane_butterflies(1, 4)
+
+
+@intrinsic
+def complex_product(_: Any, left: Any, right: Any) -> Any:
+    """Of vectors that hold real and imaginary parts in turn."""
+
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        turned = builder.fmul(_shuffled(builder, b, (1).__xor__), _lane_signs(b, 1))  # -i b
+        real, imaginary = _shuffled(builder, a, (~1).__and__), _shuffled(builder, a, (1).__or__)
+        return _multiply_add(builder, real, b, builder.fneg(builder.fmul(imaginary, turned)))
+
+    return _emits(left(left, right), emit)
+
+
+@intrinsic
+def nearest_integers(_: Any, value: Any) -> Any:
+    def emit(builder: Any, vector: Any) -> Any:
+        name = f"llvm.rint.v{value.lanes}f{value.dtype.bitwidth}"
+        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(vector.type, [vector.type]), name)
+        return builder.call(function, [vector])
+
+    return _emits(value(value), emit)
+
+
+@intrinsic
+def interleave(_: Any, even: Any, odd: Any) -> Any:
+    """The two vectors that hold these lanes in turn."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        order = [place // 2 + place % 2 * even.lanes for place in range(2 * even.lanes)]
+        halves = (ir.Constant(ir.VectorType(I32, even.lanes), order[at : at + even.lanes]) for at in (0, even.lanes))
+        vectors = [builder.shuffle_vector(*arguments, half) for half in halves]
+        return context.make_tuple(builder, signature.return_type, vectors)
+
+    return types.UniTuple(even, 2)(even, odd), emit
+
+
+def _define_operator(symbol: Any, instruction: str) -> None:
+    @type_callable(symbol)
+    def typing(_: Any) -> Any:
+        return lambda left, right: left if isinstance(left, Vector) and left == right else None
+
+    @lower_builtin(symbol, Vector, Vector)
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return getattr(builder, instruction)(*arguments, flags=["contract"])
+
+
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")

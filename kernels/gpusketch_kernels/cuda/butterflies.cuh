@@ -1,0 +1,120 @@
+// The Walsh-Hadamard transform of rows held in shared memory.
+//
+// Each bit of an element's index is one stage of butterflies, and stages commute. A thread takes the VALUES
+// elements that differ in a few bits into registers and does those stages there: one round. For float32,
+// a length of 1024 and 32 values a thread:
+//
+//     index bit      9 8 7 | 6 5 4 3 2 | 1 0
+//     first round    regs  |  thread   | regs      straight from 16-byte global loads
+//     second round   thread|   regs    | thread    in place in shared memory
+//
+// Rows stay in natural order, because the sampling tables are dealt over the banks of that order. Where
+// registers hold bank bits (4 3 2 above), all lanes would ask for the same banks. So each lane visits its
+// elements in an order of its own, XORed with its lane number, and a sign in the butterfly makes up for it.
+#include "matrix.cuh"
+
+template <class Real> constexpr int BANK_MASK = 128 / sizeof(Real) - 1;
+
+// One stage, between registers `stride` apart. `order` is -1 in a lane that holds each pair swapped:
+// on the way out, and with ARRIVES_SWAPPED also on the way in.
+template <bool ARRIVES_SWAPPED, class Real, int VALUES>
+DEVICE void butterflies(Real (&values)[VALUES], int stride, Real order) {
+#pragma unroll
+  for (int i = 0; i < VALUES; ++i) {
+    if (i & stride) continue;
+    const Real a = values[i], b = values[i + stride];
+    values[i] = ARRIVES_SWAPPED ? b + order * a : a + order * b;
+    values[i + stride] = a - order * b;
+  }
+}
+
+// Stages FIRST to END - 1 of every run of 2^LOG_LENGTH among `size` elements. Opens and closes with a barrier.
+template <int FIRST, int END, int LOG_LENGTH, int LOG_VALUES, int THREADS, class Real>
+DEVICE void transform_in_place(Real* tile, int size) {
+  __syncthreads();
+  if constexpr (FIRST < END) {
+    constexpr int VALUES = 1 << LOG_VALUES;
+    constexpr int LOW = smaller(FIRST, LOG_LENGTH - LOG_VALUES);  // registers hold the bits from here up
+    constexpr int STOP = smaller(LOW + LOG_VALUES, END);
+    constexpr int BELOW = (1 << LOW) - 1;
+#pragma unroll 1
+    for (int item = threadIdx.x; item < size / VALUES; item += THREADS) {
+      const int skew = item & BANK_MASK<Real> & ~BELOW;
+      const int base = (item & ~BELOW) * VALUES | (item & BELOW) | skew;
+      const auto element = [=](int i) {
+        return tile + (base ^ (i << LOW & BANK_MASK<Real>)) + (i << LOW & ~BANK_MASK<Real>);
+      };
+      Real values[VALUES];
+#pragma unroll
+      for (int i = 0; i < VALUES; ++i) values[i] = *element(i);
+#pragma unroll
+      for (int bit = FIRST; bit < STOP; ++bit)
+        butterflies<true>(values, 1 << (bit - LOW), Real(skew >> bit & 1 ? -1 : 1));
+#pragma unroll
+      for (int i = 0; i < VALUES; ++i) *element(i) = values[i];
+    }
+    transform_in_place<STOP, END, LOG_LENGTH, LOG_VALUES, THREADS>(tile, size);
+  }
+}
+
+// The threads that share a row of 2^LOG_LENGTH values of type In. Member t holds packs t, t + SIZE, ...
+template <class In, int LOG_LENGTH, int LOG_VALUES> struct Team {
+  using Real = Accumulator<In>;
+  static constexpr int LENGTH = 1 << LOG_LENGTH, VALUES = 1 << LOG_VALUES;
+  static constexpr int SIZE = LENGTH / VALUES, PACK = PACKED<In>, PACKS = VALUES / PACK;
+
+  static DEVICE int column_of(int member, int i) { return (i / PACK * SIZE + member) * PACK + i % PACK; }
+
+  // A member's share of [gain * row, constant], from column `start` on and padded with zeros.
+  static DEVICE void load(Real (&x)[VALUES], const Matrix<In>& input, long long row, int start, int member,
+                          Real gain, Real constant) {
+    const int columns = int(input.columns) - start;
+    const int packed_columns = (int(input.vector_columns) & -PACK) - start;
+    const In* data = input.data + row * input.row_stride + start * input.column_stride;
+    // Every load is issued before the first is waited for.
+    Pack<In, PACK> packs[PACKS] = {};
+#pragma unroll
+    for (int i = 0; i < VALUES; i += PACK)
+      if (column_of(member, i) < packed_columns) read_pack(packs[i / PACK], data + column_of(member, i));
+#pragma unroll
+    for (int i = 0; i < VALUES; ++i) x[i] = gain * widen(packs[i / PACK].at[i % PACK]);
+    if (packed_columns == columns && constant == 0) return;
+#pragma unroll
+    for (int i = 0; i < VALUES; ++i) {
+      const int column = column_of(member, i);
+      if (column >= packed_columns && column < columns) x[i] = gain * widen(data[column * input.column_stride]);
+      if (column == columns) x[i] = constant;
+    }
+  }
+
+  // x -= multiple * vector, for a vector padded to whole rows.
+  static DEVICE void subtract(Real (&x)[VALUES], Real multiple, const Real* vector, int member) {
+#pragma unroll
+    for (int first = 0; first < VALUES; first += PACK) {
+      Real part[PACK];
+      read_aligned<PACK>(part, vector + column_of(member, first));
+#pragma unroll
+      for (int i = 0; i < PACK; ++i) x[first + i] -= multiple * part[i];
+    }
+  }
+
+  // The first round: negates the values whose bit is set in `signs`, and leaves the row in shared memory.
+  static DEVICE void start(Real* row, const Real (&x)[VALUES], unsigned signs, int member) {
+    constexpr int STEP = PACKED<Real>;
+    // A pack of 16-bit input takes two stores, and half the lanes do them in the other order.
+    const int skew = PACK > STEP ? member & STEP : 0;
+    Real values[VALUES];
+#pragma unroll
+    for (int i = 0; i < VALUES; ++i) values[i] = signs >> i & 1 ? -x[i] : x[i];
+#pragma unroll
+    for (int bit = 0; bit < LOG_VALUES; ++bit) butterflies<false>(values, 1 << bit, Real(skew >> bit & 1 ? -1 : 1));
+#pragma unroll
+    for (int i = 0; i < VALUES; i += STEP) write_aligned<STEP>(row + (column_of(member, i) ^ skew), values + i);
+  }
+
+  // The other rounds, for all rows at once. Every thread of the block takes part.
+  template <int THREADS> static DEVICE void finish(Real* rows, int count) {
+    constexpr int FIRST = log_two(PACK);
+    transform_in_place<FIRST, FIRST + log_two(SIZE), LOG_LENGTH, LOG_VALUES, THREADS>(rows, count * LENGTH);
+  }
+};

@@ -1,0 +1,63 @@
+"""How threads share a row in butterflies.cuh."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpusketch_kernels.dtypes import FLOAT64, accumulator
+from gpusketch_kernels.gpu import VECTOR_BYTES
+from gpusketch_kernels.plan import Limits, ceil_div, log2, padded
+
+# Shorter rows are padded: with fewer than 8 threads a row, two rows would meet in the same banks.
+MIN_LENGTH = 64
+MAX_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class Team:
+    """The threads that transform one row of `length` values of type `source`."""
+
+    source: np.dtype
+    length: int
+
+    @classmethod
+    def of(cls, source: np.dtype, length: int) -> "Team":
+        return cls(source, max(length, MIN_LENGTH))
+
+    def fits(self, transforms: int, limits: Limits) -> bool:
+        """Whether one block can hold this many transforms of a row."""
+        return self.size <= MAX_THREADS and transforms * self.row_bytes <= limits.shared_bytes
+
+    @property
+    def real(self) -> np.dtype:
+        return accumulator(self.source)
+
+    @property
+    def values(self) -> int:
+        """Values in each thread's registers: the fewest that need no extra round.
+
+        A length of 1024 takes two rounds of 5 bits. 4096 takes three either way, so 4 bits each will do.
+        """
+        bits, most = log2(self.length), 4 if self.source == FLOAT64 else 5
+        rounds = ceil_div(bits, most)
+        return 1 << max(3, ceil_div(bits, rounds), min(most, bits - log2(MAX_THREADS)))
+
+    @property
+    def size(self) -> int:
+        return self.length // self.values
+
+    @property
+    def row_bytes(self) -> int:
+        return self.length * self.real.itemsize
+
+    @property
+    def template_arguments(self) -> tuple[int, int]:
+        return log2(self.length), log2(self.values)
+
+    def sign_words(self, signs: np.ndarray, segments: int = 1) -> np.ndarray:
+        """(planes, width) of ±1 as (planes, segments, member) words, a set bit for each value to negate."""
+        pack = VECTOR_BYTES // self.source.itemsize
+        negative = padded(signs < 0, segments * self.length)
+        by_member = negative.reshape(len(signs), segments, -1, self.size, pack).swapaxes(2, 3)
+        bits = padded(by_member.reshape(len(signs), segments, self.size, self.values), 32)
+        return np.packbits(bits, axis=-1, bitorder="little").view("<u4")[..., 0]

@@ -1,0 +1,152 @@
+"""Launch plans for fwht.cu."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpusketch_kernels.cuda.butterflies import Team
+from gpusketch_kernels.cuda.kernel import CudaKernel, CudaPlan
+from gpusketch_kernels.dtypes import accumulator
+from gpusketch_kernels.gpu import Gpu, Matrices, Pointer
+from gpusketch_kernels.plan import (
+    Array,
+    Layout,
+    Limits,
+    Run,
+    ceil_div,
+    floor_power_of_two,
+    log2,
+    row_tiles,
+)
+from gpusketch_kernels.tables import TransformTables
+
+# Several blocks of this size share a multiprocessor, so one loads while another computes.
+TILE_BYTES = 32 << 10
+SECTOR_BYTES = 32
+
+
+@dataclass(frozen=True)
+class Segments:
+    """The pass that transforms along each of a row's `count` segments."""
+
+    team: Team
+    count: int
+    target: np.dtype
+    planes: int = 1
+
+    @property
+    def per_block(self) -> int:
+        return max(1, 128 // self.team.size)
+
+    @property
+    def kernel(self) -> CudaKernel:
+        team, real = self.team, self.team.real
+        threads = self.per_block * team.size
+        return CudaKernel(
+            "fwht.cu",
+            "hadamard_segments",
+            (team.source, self.target, *team.template_arguments, self.planes, self.per_block, threads),
+            (
+                *(Matrices(team.source), Matrices(self.target), np.int64, np.int32),
+                *(Pointer(np.uint32), real.type, real.type, Pointer(real), Matrices(real)),
+            ),
+            threads,
+            self.per_block * self.planes * team.row_bytes,
+        )
+
+    def blocks(self, n_rows: int) -> int:
+        return ceil_div(n_rows * self.count, self.per_block)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A pass that transforms across `span` values that lie `stride` apart, in rows of `row_length`."""
+
+    real: np.dtype
+    target: np.dtype
+    row_length: int
+    stride: int
+    span: int
+
+    @property
+    def width(self) -> int:
+        return max(SECTOR_BYTES, TILE_BYTES // self.span) // self.real.itemsize
+
+    @property
+    def kernel(self) -> CudaKernel:
+        tile_bytes = self.span * self.width * self.real.itemsize
+        threads = 256 if tile_bytes <= TILE_BYTES else 512
+        return CudaKernel(
+            "fwht.cu",
+            "hadamard_columns",
+            (self.real, self.target, log2(self.span), log2(self.width), 4, threads),
+            (Matrices(self.real), Matrices(self.target), np.int32),
+            threads,
+            tile_bytes,
+        )
+
+    def blocks(self, n_rows: int) -> int:
+        return n_rows * self.row_length // (self.span * self.width)
+
+
+def long_segments(source: np.dtype, length: int, planes: int) -> Segments:
+    """The first pass over a row that does not fit in shared memory."""
+    real = accumulator(source)
+    team = Team(source, TILE_BYTES // real.itemsize)
+    return Segments(team, length // team.length, real, planes)
+
+
+def column_passes(segments: Segments, target: np.dtype, limits: Limits) -> tuple[Columns, ...]:
+    """The fewest passes that finish what `segments` began. All but the last work in place."""
+    real, stride = segments.team.real, segments.team.length
+    length = stride * segments.count
+    passes = []
+    while stride < length:
+        span = min(length // stride, floor_power_of_two(limits.shared_bytes // SECTOR_BYTES))
+        is_last = stride * span == length
+        passes.append(Columns(real, target if is_last else real, segments.planes * length, stride, span))
+        stride *= span
+    return tuple(passes)
+
+
+@dataclass(frozen=True)
+class CudaFwht(CudaPlan):
+    segments: Segments
+    columns: tuple[Columns, ...] = ()
+
+    @classmethod
+    def choose(cls, tables: TransformTables, layout: Layout, limits: Limits) -> "CudaFwht":
+        team = Team.of(layout.source, tables.length)
+        if team.fits(1, limits):
+            return cls(Segments(team, 1, layout.target))
+        segments = long_segments(layout.source, tables.length, 1)
+        return cls(segments, column_passes(segments, layout.target, limits))
+
+    @property
+    def kernels(self) -> list[CudaKernel]:
+        return [step.kernel for step in (self.segments, *self.columns)]
+
+    def blocks(self, n_rows: int) -> list[int]:
+        return [step.blocks(n_rows) for step in (self.segments, *self.columns)]
+
+    def bind(self, gpu: Gpu, tables: TransformTables) -> Run:
+        segments, real = self.segments, self.segments.team.real
+        along, *across = map(gpu.load, self.kernels)
+        per_block, log_count, gain = segments.per_block, log2(segments.count), tables.length**-0.5
+
+        def run_segments(inputs: Sequence[Array], out: Array, _: None) -> None:
+            n_rows = out.shape[0]
+            blocks = ceil_div(n_rows << log_count, per_block)
+            along(blocks, inputs, [out], n_rows, log_count, None, gain, 0, None, [None])
+
+        def run_in_passes(inputs: Sequence[Array], out: Array, _: None) -> None:
+            for tile in row_tiles(out.shape[0], tables.length * real.itemsize, gpu.workspace_bytes):
+                n_rows = tile.stop - tile.start
+                workspace = gpu.empty((n_rows, tables.length), real)
+                run_segments([inputs[0][tile]], workspace, None)
+                for step, launch in zip(self.columns, across, strict=True):
+                    target = out[tile] if step is self.columns[-1] else workspace
+                    launch(step.blocks(n_rows), [workspace], [target], log2(step.stride))
+
+        return run_in_passes if self.columns else run_segments

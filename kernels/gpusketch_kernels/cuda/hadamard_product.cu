@@ -1,0 +1,113 @@
+// z = scale * prod_k (H D_k x_k)[picks_k], or with SERIES, z = scale * s_1 (w_1 + s_2 (w_2 + ... + s_p w_p)).
+//
+// A block reads ROWS rows once, transforms every factor and plane in shared memory, and samples from there:
+//
+//     shared memory   spectra[factor][plane][row][2^LOG_LENGTH]
+//     transform       a team of threads for each input row (butterflies.cuh)
+//     sample          a thread for OUTPUTS neighbouring columns of up to four rows, which share its picks
+//
+// Factors that do not fit together take several launches, last factor first. Each hands its product on in
+// `carried`. `terms` holds [a, w_1, ..., w_p] for each row, and this launch starts at w_(first_factor + 1).
+#include "butterflies.cuh"
+#include "horner.cuh"
+
+template <class In, class Out, int LOG_LENGTH, int LOG_VALUES, int FACTORS, int SOURCES, int PLANES, int ROWS,
+          int OUTPUTS, bool SERIES, bool RESUMES, int THREADS>
+__global__ void __launch_bounds__(THREADS, THREADS < 512 ? 512 / THREADS : 1)
+hadamard_product(const Matrices<In, SOURCES> inputs, const Matrices<Out> outputs, long long n_rows,
+                 const unsigned* signs, const unsigned short* picks, Accumulator<In> scale, Accumulator<In> gain,
+                 Accumulator<In> constant, const Accumulator<In>* direction, const Matrices<Accumulator<In>> terms,
+                 int first_factor, const Matrices<Accumulator<In>> carried) {
+  using Real = Accumulator<In>;
+  using Row = Team<In, LOG_LENGTH, LOG_VALUES>;
+  Real* spectra = shared_memory<Real>();
+  const long long first_row = (long long)blockIdx.x * ROWS;
+  const int last_slot = n_rows - first_row < ROWS ? int(n_rows - first_row) - 1 : ROWS - 1;
+  // Slots past the end redo the last row and store nothing, so that every thread reaches every barrier.
+  const auto row_in = [=](int slot) { return first_row + smaller(slot, last_slot); };
+
+  constexpr int TRANSFORMS_PER_SOURCE = FACTORS / SOURCES * PLANES;
+#pragma unroll 1
+  for (int item = threadIdx.x; item < SOURCES * ROWS * Row::SIZE; item += THREADS) {
+    const int member = item % Row::SIZE, slot = item / Row::SIZE % ROWS;
+    const int source = SOURCES == 1 ? 0 : item / (Row::SIZE * ROWS);
+    Real x[Row::VALUES];
+    Row::load(x, inputs.of[source], row_in(slot), 0, member, gain, constant);
+    if (SERIES) Row::subtract(x, terms.of[0].at(row_in(slot), 0), direction, member);
+#pragma unroll 1
+    for (int i = 0; i < TRANSFORMS_PER_SOURCE; ++i) {
+      const int transform = source * TRANSFORMS_PER_SOURCE + i;
+      Row::start(spectra + (transform * ROWS + slot) * Row::LENGTH, x, signs[transform * Row::SIZE + member], member);
+    }
+  }
+  Row::template finish<THREADS>(spectra, FACTORS * PLANES * ROWS);
+
+  constexpr int SAMPLES = OUTPUTS / PLANES;
+  constexpr int GROUP = smaller(ROWS, sizeof(Real) == 4 ? 4 : 2), GROUPS = ROWS / GROUP;
+  const int chunks = (int(outputs.of[0].columns) + OUTPUTS - 1) / OUTPUTS;
+#pragma unroll 1
+  for (int item = threadIdx.x; item < GROUPS * chunks; item += THREADS) {
+    const int chunk = GROUPS == 1 ? item : item % chunks, first_slot = GROUPS == 1 ? 0 : item / chunks * GROUP;
+    if (first_slot > last_slot) break;
+    Real z[GROUP][OUTPUTS];
+#pragma unroll
+    for (int g = 0; g < GROUP; ++g) {
+#pragma unroll
+      for (int i = 0; i < OUTPUTS; ++i) z[g][i] = !SERIES && i % PLANES == 0;
+      if (RESUMES && first_slot + g <= last_slot)
+        carried.of[0].template read<OUTPUTS>(z[g], first_row + first_slot + g, chunk * OUTPUTS);
+    }
+#pragma unroll(FACTORS <= 3 ? FACTORS : 1)
+    for (int factor = FACTORS - 1; factor >= 0; --factor) {
+      Pack<unsigned short, SAMPLES> picked;
+      read_pack(picked, picks + ((long long)factor * chunks + chunk) * SAMPLES);
+#pragma unroll
+      for (int g = 0; g < GROUP; ++g) {
+        const Real* spectrum = spectra + (factor * PLANES * ROWS + first_slot + g) * Row::LENGTH;
+        const Real weight = SERIES ? terms.of[0].at(row_in(first_slot + g), 1 + first_factor + factor) : 0;
+#pragma unroll
+        for (int i = 0; i < SAMPLES; ++i) {
+          Real sample[PLANES];
+#pragma unroll
+          for (int plane = 0; plane < PLANES; ++plane)
+            sample[plane] = spectrum[plane * ROWS * Row::LENGTH + picked.at[i]];
+          multiply_in<PLANES, SERIES>(z[g] + i * PLANES, weight, sample);
+        }
+      }
+    }
+#pragma unroll
+    for (int g = 0; g < GROUP; ++g) {
+#pragma unroll
+      for (int i = 0; i < OUTPUTS; ++i) z[g][i] *= scale;
+      if (first_slot + g <= last_slot)
+        outputs.of[0].template write<OUTPUTS>(first_row + first_slot + g, chunk * OUTPUTS, z[g]);
+    }
+  }
+}
+
+// The sampling step for one factor that is too long for shared memory, a thread for each sample. `spectra`
+// is transformed along segments of 2^log_length, and the stages across its `segments` are summed here.
+template <class Real, class Out, int PLANES, bool SERIES, int THREADS>
+__global__ void __launch_bounds__(THREADS)
+hadamard_sample(const Matrices<Real> spectra, const Matrices<Out> outputs, int log_length, int segments,
+                const int* picks, Real scale, const Matrices<Real> terms, int factor, const Matrices<Real> carried) {
+  const int samples = (int(outputs.of[0].columns) + PLANES - 1) / PLANES;
+  const int blocks_per_row = (samples + THREADS - 1) / THREADS;
+  const int row = blockIdx.x / blocks_per_row, index = blockIdx.x % blocks_per_row * THREADS + threadIdx.x;
+  if (index >= samples) return;
+
+  const int pick = picks[index], within = pick & ((1 << log_length) - 1);
+  Real sample[PLANES] = {}, z[PLANES] = {!SERIES};
+#pragma unroll 4
+  for (int segment = 0; segment < segments; ++segment) {
+    const Real sign = __popc(segment & pick >> log_length) & 1 ? -1 : 1;
+#pragma unroll
+    for (int plane = 0; plane < PLANES; ++plane)
+      sample[plane] += sign * spectra.of[0].at(row, ((plane * segments + segment) << log_length) + within);
+  }
+  if (carried.of[0].data) carried.of[0].template read<PLANES>(z, row, index * PLANES);
+  multiply_in<PLANES, SERIES>(z, SERIES ? terms.of[0].at(row, 1 + factor) : 0, sample);
+#pragma unroll
+  for (int plane = 0; plane < PLANES; ++plane) z[plane] *= scale;
+  outputs.of[0].template write<PLANES>(row, index * PLANES, z);
+}

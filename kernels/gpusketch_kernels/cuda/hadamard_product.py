@@ -1,0 +1,261 @@
+"""Launch plans for hadamard_product.cu: one fused launch if the factors fit, else the fewest that will do."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpusketch_kernels.cuda.butterflies import Team
+from gpusketch_kernels.cuda.fwht import TILE_BYTES, Columns, Segments, column_passes, long_segments
+from gpusketch_kernels.cuda.kernel import CudaKernel, CudaPlan
+from gpusketch_kernels.dtypes import accumulator
+from gpusketch_kernels.gpu import Gpu, Matrices, Pointer
+from gpusketch_kernels.plan import (
+    Array,
+    Layout,
+    Limits,
+    Run,
+    ceil_div,
+    ceil_power_of_two,
+    floor_power_of_two,
+    log2,
+    padded,
+    row_tiles,
+)
+from gpusketch_kernels.tables import HadamardTables
+
+# Kernel parameters hold 4 KiB, and each input takes 40 bytes.
+MAX_FACTORS_PER_LAUNCH = 64
+SAMPLE_THREADS = 256
+
+Step = Callable[[Sequence[Array], Array, Array | None, Array | None], None]
+"""``step(inputs, out, terms, carried)``: multiplies some factors into the product so far."""
+
+
+@dataclass(frozen=True)
+class Fused:
+    """Factors `first` to ``first + count - 1``, from input to product in one launch."""
+
+    team: Team
+    target: np.dtype
+    first: int
+    count: int
+    shared: bool
+    planes: int
+    m: int
+    series: bool
+    resumes: bool
+
+    @property
+    def sources(self) -> int:
+        return 1 if self.shared else self.count
+
+    @property
+    def row_bytes(self) -> int:
+        return self.count * self.planes * self.team.row_bytes
+
+    @property
+    def rows_per_block(self) -> int:
+        return min(32, floor_power_of_two(TILE_BYTES * 3 // 2 // self.row_bytes))
+
+    @property
+    def outputs_per_thread(self) -> int:
+        """16 bytes' worth, unless a warp would then span more than two rows, which share their banks."""
+        return 8 if self.target.itemsize == 2 and self.m >= 256 else 4
+
+    @property
+    def threads(self) -> int:
+        # A block that fills a multiprocessor alone has to bring enough warps to hide its own latency.
+        if self.row_bytes > 3 * TILE_BYTES:
+            return max(512, self.team.size)
+        loaders = ceil_power_of_two(self.sources * self.rows_per_block * self.team.size)
+        return max(min(loaders, 256), 128, self.team.size)
+
+    @property
+    def kernels(self) -> list[CudaKernel]:
+        team, real = self.team, self.team.real
+        shape = self.count, self.sources, self.planes, self.rows_per_block, self.outputs_per_thread
+        kernel = CudaKernel(
+            "hadamard_product.cu",
+            "hadamard_product",
+            (
+                team.source,
+                self.target,
+                *team.template_arguments,
+                *shape,
+                self.series,
+                self.resumes,
+                self.threads,
+            ),
+            (
+                *(Matrices(team.source, self.sources), Matrices(self.target), np.int64),
+                *(Pointer(np.uint32), Pointer(np.uint16), real.type, real.type, real.type),
+                *(Pointer(real), Matrices(real), np.int32, Matrices(real)),
+            ),
+            self.threads,
+            self.rows_per_block * self.row_bytes,
+        )
+        return [kernel]
+
+    def blocks(self, n_rows: int) -> list[int]:
+        return [ceil_div(n_rows, self.rows_per_block)]
+
+    def bind(self, gpu: Gpu, tables: HadamardTables) -> Step:
+        launch = gpu.load(self.kernels[0])
+        factors, sources = (
+            slice(self.first, self.first + self.count),
+            slice(self.first, self.first + self.sources),
+        )
+        signs = gpu.keep(np.stack([self.team.sign_words(signs) for signs in tables.signs[factors]]))
+        samples = ceil_div(self.m, self.outputs_per_thread) * self.outputs_per_thread // self.planes
+        picks = gpu.keep(padded(tables.picks[factors], samples, np.uint16))
+        direction = _keep_direction(gpu, tables, self.team.length, self.team.real)
+        constants = signs, picks, _scale(tables, self.first), tables.gain, tables.constant, direction
+        rows_per_block, first = self.rows_per_block, self.first
+
+        def step(inputs: Sequence[Array], out: Array, terms: Array | None, carried: Array | None) -> None:
+            n_rows = out.shape[0]
+            blocks = ceil_div(n_rows, rows_per_block)
+            launch(blocks, inputs[sources], [out], n_rows, *constants, [terms], first, [carried])
+
+        return step
+
+
+@dataclass(frozen=True)
+class Long:
+    """One factor that does not fit in shared memory: transformed into a workspace, then sampled from it."""
+
+    segments: Segments
+    columns: tuple[Columns, ...]
+    target: np.dtype
+    first: int
+    m: int
+    series: bool
+
+    @property
+    def length(self) -> int:
+        return self.segments.count * self.segments.team.length
+
+    @property
+    def row_bytes(self) -> int:
+        return self.segments.planes * self.length * self.segments.team.real.itemsize
+
+    @property
+    def kernels(self) -> list[CudaKernel]:
+        real = self.segments.team.real
+        sample = CudaKernel(
+            "hadamard_product.cu",
+            "hadamard_sample",
+            (real, self.target, self.segments.planes, self.series, SAMPLE_THREADS),
+            (
+                *(Matrices(real), Matrices(self.target), np.int32, np.int32, Pointer(np.int32)),
+                *(real.type, Matrices(real), np.int32, Matrices(real)),
+            ),
+            SAMPLE_THREADS,
+        )
+        return [self.segments.kernel, *(step.kernel for step in self.columns), sample]
+
+    def blocks(self, n_rows: int) -> list[int]:
+        sampling = n_rows * ceil_div(self.m, self.segments.planes * SAMPLE_THREADS)
+        return [self.segments.blocks(n_rows), *(step.blocks(n_rows) for step in self.columns), sampling]
+
+    def bind(self, gpu: Gpu, tables: HadamardTables) -> Step:
+        along, *across, sample = map(gpu.load, self.kernels)
+        team, count, first = self.segments.team, self.segments.count, self.first
+        signs = gpu.keep(team.sign_words(tables.signs[first], count))
+        picks = gpu.keep(tables.picks[first].astype(np.int32))
+        lift = tables.gain, tables.constant, _keep_direction(gpu, tables, self.length, team.real)
+        unfinished = (log2(self.length), 1) if self.columns else (log2(team.length), count)
+
+        def step(inputs: Sequence[Array], out: Array, terms: Array | None, carried: Array | None) -> None:
+            n_rows = out.shape[0]
+            blocks = self.blocks(n_rows)
+            spectra = [gpu.empty((n_rows, tables.planes * self.length), team.real)]
+            along(blocks[0], [inputs[first]], spectra, n_rows, log2(count), signs, *lift, [terms])
+            for launch, grid, columns in zip(across, blocks[1:-1], self.columns, strict=True):
+                launch(grid, spectra, spectra, log2(columns.stride))
+            sample(
+                blocks[-1],
+                spectra,
+                [out],
+                *unfinished,
+                picks,
+                _scale(tables, first),
+                [terms],
+                first,
+                [carried],
+            )
+
+        return step
+
+
+def _scale(tables: HadamardTables, first_factor: int) -> float:
+    return tables.scale if first_factor == 0 else 1.0
+
+
+def _keep_direction(gpu: Gpu, tables: HadamardTables, length: int, real: np.dtype) -> Array | None:
+    return None if tables.direction is None else gpu.keep(padded(tables.direction, length, real))
+
+
+@dataclass(frozen=True)
+class CudaHadamardProduct(CudaPlan):
+    passes: tuple[Fused | Long, ...]
+    """Last factor first, as Horner's rule has it."""
+    real: np.dtype
+
+    @classmethod
+    def choose(cls, tables: HadamardTables, layout: Layout, limits: Limits) -> "CudaHadamardProduct":
+        source, real, planes = layout.source, accumulator(layout.source), tables.planes
+        lengths, series = tables.lengths, tables.direction is not None
+
+        def fit(first: int, stop: int) -> bool:
+            team = Team.of(source, max(lengths[first:stop]))
+            return stop - first <= MAX_FACTORS_PER_LAUNCH and team.fits((stop - first) * planes, limits)
+
+        passes: list[Fused | Long] = []
+        stop = len(lengths)
+        while stop:
+            first = stop - 1
+            while first and fit(first - 1, stop):
+                first -= 1
+            target = real if first else layout.target
+            if fit(first, stop):
+                team = Team.of(source, max(lengths[first:stop]))
+                shape = first, stop - first, layout.shared, planes, tables.m
+                passes.append(Fused(team, target, *shape, series, resumes=bool(passes)))
+            else:
+                segments = long_segments(source, lengths[first], planes)
+                # Summing over the segments reads a 32-byte sector for each of them and each sample, where
+                # a pass across them would read and write the whole row.
+                summed = segments.count <= 64 and tables.picks.shape[1] * 32 <= 2 * TILE_BYTES
+                columns = () if summed else column_passes(segments, real, limits)
+                passes.append(Long(segments, columns, target, first, tables.m, series))
+            stop = first
+        return cls(tuple(passes), real)
+
+    @property
+    def kernels(self) -> list[CudaKernel]:
+        return [kernel for each in self.passes for kernel in each.kernels]
+
+    def blocks(self, n_rows: int) -> list[int]:
+        return [blocks for each in self.passes for blocks in each.blocks(n_rows)]
+
+    def bind(self, gpu: Gpu, tables: HadamardTables) -> Run:
+        *earlier, last = (each.bind(gpu, tables) for each in self.passes)
+        if not earlier and isinstance(self.passes[0], Fused):
+            return lambda inputs, out, terms: last(inputs, out, terms, None)
+        carried_width = tables.picks.shape[1] * tables.planes
+        row_bytes = carried_width * self.real.itemsize
+        row_bytes += max((each.row_bytes for each in self.passes if isinstance(each, Long)), default=0)
+
+        def run_in_passes(inputs: Sequence[Array], out: Array, terms: Array | None) -> None:
+            for tile in row_tiles(out.shape[0], row_bytes, gpu.workspace_bytes):
+                rows, row_terms = [x[tile] for x in inputs], None if terms is None else terms[tile]
+                product = gpu.empty((tile.stop - tile.start, carried_width), self.real) if earlier else None
+                carried = None
+                for step in earlier:
+                    step(rows, product, row_terms, carried)
+                    carried = product
+                last(rows, out[tile], row_terms, carried)
+
+        return run_in_passes

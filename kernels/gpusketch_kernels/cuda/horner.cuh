@@ -1,0 +1,13 @@
+// One step of Horner's rule, or without SERIES of a plain product.
+#include "matrix.cuh"
+
+// z = (z + weight) * sample, on one real or complex number.
+template <int PLANES, bool SERIES, class Real> DEVICE void multiply_in(Real* z, Real weight, const Real* sample) {
+  const Real real = SERIES ? z[0] + weight : z[0];
+  if constexpr (PLANES == 1) {
+    z[0] = real * sample[0];
+  } else {
+    z[0] = real * sample[0] - z[1] * sample[1];
+    z[1] = real * sample[1] + z[1] * sample[0];
+  }
+}

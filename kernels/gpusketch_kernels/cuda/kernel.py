@@ -1,0 +1,101 @@
+"""A CUDA C++ kernel variant: one instance of a template in a ``.cu`` file."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpusketch_kernels.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
+from gpusketch_kernels.gpu import Gpu
+from gpusketch_kernels.plan import Launch, Run
+
+COMPILER_OPTIONS = ("--std=c++17", "--generate-line-info")
+C_TYPES = {
+    FLOAT16: "__half",
+    BFLOAT16: "__nv_bfloat16",
+    FLOAT32: "float",
+    FLOAT64: "double",
+    np.dtype(np.int32): "int",
+    np.dtype(np.int64): "long long",
+}
+
+
+class CudaBinary(NamedTuple):
+    function: Any
+    threads: int
+    shared_bytes: int
+    trailing_arguments: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True)
+class CudaKernel:
+    file: str
+    template: str
+    template_arguments: tuple[np.dtype | int | bool, ...]
+    parameters: tuple[Callable[[Any], Any], ...]
+    threads: int
+    shared_bytes: int = 0
+
+    @property
+    def name(self) -> str:
+        spelled = (
+            C_TYPES[value] if isinstance(value, np.dtype) else str(value).lower() for value in self.template_arguments
+        )
+        return f"{self.template}<{', '.join(spelled)}>"
+
+    @property
+    def source(self) -> str:
+        return read_source(self.file)
+
+    def build(self, gpu: Gpu) -> CudaBinary:
+        module = gpu.xp.RawModule(code=self.source, options=COMPILER_OPTIONS, name_expressions=[self.name])
+        return CudaBinary(module.get_function(self.name), self.threads, self.shared_bytes)
+
+
+class CudaPlan(ABC):
+    """A plan made of CUDA kernels."""
+
+    @property
+    @abstractmethod
+    def kernels(self) -> list[CudaKernel]: ...
+
+    @abstractmethod
+    def blocks(self, n_rows: int) -> list[int]:
+        """The grid of each kernel."""
+
+    @abstractmethod
+    def bind(self, gpu: Gpu, tables: Any) -> Run: ...
+
+    @property
+    def variant(self) -> str:
+        return " + ".join(dict.fromkeys(kernel.name for kernel in self.kernels))
+
+    def launches(self, n_rows: int) -> list[Launch]:
+        grids = zip(self.kernels, self.blocks(n_rows), strict=True)
+        return [Launch(kernel.name, blocks, kernel.threads, kernel.shared_bytes) for kernel, blocks in grids]
+
+
+@cache
+def read_source(file: str) -> str:
+    """The file with our headers spliced in: CuPy's disk cache would not notice a changed header."""
+    seen: set[str] = set()
+
+    def splice(name: str) -> list[str]:
+        if name in seen:
+            return []
+        seen.add(name)
+        path = Path(__file__).with_name(name)
+        lines = [f'#line 1 "{path.as_posix()}"']
+        for number, line in enumerate(path.read_text(encoding="utf-8").splitlines(), start=1):
+            if header := re.fullmatch(r'#include "(.+)"', line):
+                lines += [*splice(header[1]), f'#line {number + 1} "{path.as_posix()}"']
+            else:
+                lines.append(line)
+        return lines
+
+    return "\n".join(splice(file)) + "\n"

@@ -1,0 +1,53 @@
+"""Launch plan for moments.cu."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpusketch_kernels.cuda.kernel import CudaKernel, CudaPlan
+from gpusketch_kernels.dtypes import accumulator
+from gpusketch_kernels.gpu import Gpu, Matrices, Pointer
+from gpusketch_kernels.plan import Array, Run, ceil_div, padded
+from gpusketch_kernels.tables import MomentTables
+
+THREADS = 256
+
+
+@dataclass(frozen=True)
+class CudaMoments(CudaPlan):
+    source: np.dtype
+    index: np.dtype | None
+
+    @property
+    def kernels(self) -> list[CudaKernel]:
+        real = accumulator(self.source)
+        rest = Matrices(real), np.int64, Pointer(real)
+        if self.index is None:
+            return [
+                CudaKernel(
+                    "moments.cu",
+                    "row_moments",
+                    (self.source, THREADS),
+                    (Matrices(self.source), *rest, real.type),
+                    THREADS,
+                )
+            ]
+        parameters = Pointer(real), Pointer(self.index), Pointer(self.index), *rest
+        return [CudaKernel("moments.cu", "sparse_row_moments", (real, self.index, THREADS), parameters, THREADS)]
+
+    def blocks(self, n_rows: int) -> list[int]:
+        return [ceil_div(n_rows, THREADS // 32)]
+
+    def bind(self, gpu: Gpu, tables: MomentTables) -> Run:
+        launch = gpu.load(self.kernels[0])
+        vector = gpu.keep(padded(tables.vector, ceil_div(len(tables.vector), 8) * 8, accumulator(self.source)))
+
+        def run(inputs: Sequence[Array], out: Array, _: None) -> None:
+            x, n_rows = inputs[0], out.shape[0]
+            if self.index is None:
+                launch(*self.blocks(n_rows), inputs, [out], n_rows, vector, tables.centred)
+            else:
+                launch(*self.blocks(n_rows), x.data, x.indices, x.indptr, [out], n_rows, vector)
+
+        return run

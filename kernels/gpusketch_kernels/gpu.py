@@ -1,0 +1,191 @@
+"""The one place that hands kernels and memory to CuPy."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cache
+from threading import Lock
+from typing import Any, Protocol
+
+import numpy as np
+
+from gpusketch_kernels.plan import Array, Limits
+
+Launcher = Callable[..., None]
+"""``launch(blocks, *arguments)``, on the current stream."""
+
+VECTOR_BYTES = 16
+MAX_BLOCKS = 2**31 - 1
+MAX_FFT_PLANS = 64
+CUFFT_FORWARD = -1
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """A kernel parameter ``T*``. Only a `strided` one may point into an array with gaps."""
+
+    dtype: Any
+    strided: bool = False
+
+    def __call__(self, array: Array | None) -> Any:
+        if array is None:
+            return np.uint64(0)
+        _require_dtype(array, self.dtype)
+        if not (self.strided or array.flags.c_contiguous):
+            raise TypeError(f"a kernel takes a contiguous array, got strides {array.strides}")
+        return array
+
+
+@dataclass(frozen=True)
+class Matrices:
+    """A kernel parameter ``Matrices<T, count>``: a sequence of two-dimensional arrays of any strides."""
+
+    dtype: np.dtype
+    count: int = 1
+
+    def __call__(self, arrays: Sequence[Array | None]) -> np.ndarray:
+        size = self.dtype.itemsize
+        words: list[int] = []
+        for array in arrays:
+            if array is None:
+                words += 0, 0, 0, 0, 0
+                continue
+            _require_dtype(array, self.dtype)
+            address, (row_step, column_step), columns = array.data.ptr, array.strides, array.shape[1]
+            aligned = column_step == size and (address | row_step) % VECTOR_BYTES == 0
+            words += address, row_step // size, column_step // size, columns, columns if aligned else 0
+        # CuPy passes a NumPy array of one element by value.
+        return np.array(words, np.int64).view(_struct_of_matrices(self.count))
+
+
+@cache
+def _struct_of_matrices(count: int) -> np.dtype:
+    return np.dtype([("words", np.int64, (5 * count,))])
+
+
+def _require_dtype(array: Array, dtype: Any) -> None:
+    if array.dtype != dtype:
+        raise TypeError(f"a kernel takes an array of {np.dtype(dtype)}, got {array.dtype}")
+
+
+class Binary(Protocol):
+    """A compiled kernel, with what its launch needs."""
+
+    @property
+    def function(self) -> Any: ...
+    @property
+    def threads(self) -> int: ...
+    @property
+    def shared_bytes(self) -> int: ...
+    @property
+    def trailing_arguments(self) -> tuple[Any, ...]: ...
+
+
+class Kernel(Protocol):
+    """A hashable recipe for one kernel variant."""
+
+    @property
+    def parameters(self) -> Sequence[Callable[[Any], Any]]:
+        """One converter a parameter. A raw launch checks nothing, so every argument goes through these."""
+
+    def build(self, gpu: "Gpu") -> Binary: ...
+
+
+class Gpu:
+    workspace_bytes = 32 << 20
+
+    def __init__(self, index: int) -> None:
+        import cupy
+
+        self.xp = cupy
+        self.index = index
+        self.name = f"cuda:{index}"
+        card = cupy.cuda.Device(index)
+        self.limits: Limits = Limits(
+            capability=int(card.compute_capability),
+            shared_bytes=card.attributes["MaxSharedMemoryPerBlockOptin"],
+            multiprocessors=card.attributes["MultiProcessorCount"],
+        )
+        self._launchers: dict[Kernel, Launcher] = {}
+        self._fft_plans: dict[Any, Any] = {}
+        self._fft_lock = Lock()
+
+    @property
+    def model(self) -> str:
+        return self.xp.cuda.runtime.getDeviceProperties(self.index)["name"].decode()
+
+    def activate(self) -> AbstractContextManager[Any]:
+        return self.xp.cuda.Device(self.index)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+        return self.xp.empty(shape, dtype)
+
+    def copy(self, target: Array, source: Array) -> None:
+        self.xp.copyto(target, source, casting="unsafe")
+
+    def keep(self, table: np.ndarray) -> Array:
+        with self._lasting_memory():
+            copy = self.xp.asarray(np.ascontiguousarray(table))
+        self.xp.cuda.get_current_stream().synchronize()
+        return copy
+
+    def _lasting_memory(self) -> AbstractContextManager[Any]:
+        if self.is_capturing():
+            raise RuntimeError(
+                "a CUDA graph cannot capture the first use of a sketch, which uploads tables and makes plans: "
+                "call it once beforehand, on the same stream and with inputs of the same shape and type"
+            )
+        # A pool would hand dropped memory out again while another stream still reads it. cudaFree waits.
+        return self.xp.cuda.using_allocator(None)
+
+    def fft(self, source: Array, target: Array) -> None:
+        """cuFFT alone, unscaled: from C-ordered real rows to their spectra, or back, which ruins the spectra."""
+        forward = source.dtype.kind == "f"
+        batch, length = (source if forward else target).shape
+        # A plan has one work area, so it cannot serve two streams at once.
+        key = batch, length, source.dtype, self.xp.cuda.get_current_stream().ptr
+        with self._fft_lock:
+            if (plan := self._fft_plans.pop(key, None)) is None:
+                from cupyx.scipy.fft import get_fft_plan
+
+                with self._lasting_memory():
+                    plan = get_fft_plan(source, (length,), (1,), "R2C" if forward else "C2R")
+                if len(self._fft_plans) == MAX_FFT_PLANS:
+                    del self._fft_plans[next(iter(self._fft_plans))]
+            self._fft_plans[key] = plan  # last, as the most recently used
+            plan.fft(source, target, CUFFT_FORWARD if forward else -CUFFT_FORWARD)
+
+    def download(self, array: Array) -> np.ndarray:
+        return array.get()
+
+    def address(self, array: Array) -> int:
+        return array.data.ptr
+
+    def is_capturing(self) -> bool:
+        return self.xp.cuda.get_current_stream().is_capturing()
+
+    def load(self, kernel: Kernel) -> Launcher:
+        if kernel not in self._launchers:
+            self._launchers[kernel] = _launcher(kernel.build(self), kernel.parameters)
+        return self._launchers[kernel]
+
+
+def _launcher(binary: Binary, parameters: Sequence[Callable[[Any], Any]]) -> Launcher:
+    function, block, shared_bytes = binary.function, (binary.threads,), binary.shared_bytes
+    trailing = binary.trailing_arguments
+    if shared_bytes > 48 << 10:
+        function.max_dynamic_shared_size_bytes = shared_bytes
+
+    def launch(blocks: int, *arguments: Any) -> None:
+        if blocks > MAX_BLOCKS:
+            raise ValueError(f"this call needs {blocks} blocks and CUDA allows {MAX_BLOCKS}: pass fewer rows")
+        packed = [convert(argument) for convert, argument in zip(parameters, arguments, strict=True)]
+        if blocks:  # CuPy would turn an empty grid into one block
+            function((blocks,), block, (*packed, *trailing), shared_mem=shared_bytes)
+
+    return launch
+
+
+@cache
+def gpu(index: int) -> Gpu:
+    return Gpu(index)

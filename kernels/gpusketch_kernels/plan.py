@@ -1,0 +1,117 @@
+"""What the dispatch layer knows of a kernel: the device it runs on, and a plan that it can bind and print."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy array on the CPU, a CuPy array on a GPU."""
+
+Run: TypeAlias = Callable[[Sequence[Array], Array, Array | None], None]
+"""``run(inputs, out, terms)``: all two-dimensional, with the same rows. Most primitives take no `terms`."""
+
+
+class Limits(NamedTuple):
+    """What a plan may ask of a card."""
+
+    capability: int
+    shared_bytes: int
+    multiprocessors: int
+
+
+class Device(Protocol):
+    """Where arrays live and kernels run."""
+
+    name: str
+    xp: Any
+    limits: Limits | None
+    """None on the CPU."""
+    workspace_bytes: int
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array: ...
+
+    def copy(self, target: Array, source: Array) -> None:
+        """Copy between arrays of one shape, of any strides and real types."""
+
+    def keep(self, table: np.ndarray) -> Array:
+        """A copy of a host array that any stream may read from now on."""
+
+    def download(self, array: Array) -> np.ndarray: ...
+
+    def address(self, array: Array) -> int: ...
+
+    def is_capturing(self) -> bool: ...
+
+
+class Layout(NamedTuple):
+    """Everything about a call's arrays that a plan may depend on."""
+
+    source: np.dtype
+    target: np.dtype
+    shared: bool = False
+    """Every factor reads the same array."""
+    contiguous: bool = True
+    """Every row, in and out, is contiguous."""
+    aligned: bool = True
+    """Every row is contiguous and starts on a 16-byte boundary."""
+    columnar: bool = False
+    """The first input's columns are contiguous, not its rows."""
+    index_types: tuple[np.dtype | None, ...] = (None,)
+    """For each input, the type of its indices, or None if it is dense."""
+
+
+class Launch(NamedTuple):
+    kernel: str
+    blocks: int = 0
+    """0 for a library call, whose launches are its own affair."""
+    threads: int = 0
+    shared_bytes: int = 0
+
+    def __str__(self) -> str:
+        if not self.blocks:
+            return self.kernel
+        shared = f", {self.shared_bytes:,} bytes of shared memory each" if self.shared_bytes else ""
+        return f"{self.kernel}: {self.blocks:,} blocks of {self.threads} threads{shared}"
+
+
+class Plan(Protocol):
+    """Every launch decision for one primitive, shape and layout. Making one needs no GPU."""
+
+    @property
+    def variant(self) -> str:
+        """Names the compiled code. The reference check runs once for each name on each device."""
+
+    def launches(self, n_rows: int) -> list[Launch]: ...
+
+    def bind(self, device: Any, tables: Any) -> Run:
+        """Compile, and lay the tables out on the device."""
+
+
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def ceil_power_of_two(count: int) -> int:
+    return 1 << max(count - 1, 0).bit_length()
+
+
+def floor_power_of_two(count: int) -> int:
+    return 1 << max(count, 1).bit_length() - 1
+
+
+def log2(power_of_two: int) -> int:
+    return power_of_two.bit_length() - 1
+
+
+def padded(table: np.ndarray, length: int, dtype: Any = None) -> np.ndarray:
+    """`table` with zeros appended along its last axis."""
+    result = np.zeros((*table.shape[:-1], length), dtype or table.dtype)
+    result[..., : table.shape[-1]] = table
+    return result
+
+
+def row_tiles(n_rows: int, bytes_per_row: int, budget: int) -> list[slice]:
+    """Runs of rows that each fit the budget, or hold a single row."""
+    step = max(1, budget // max(bytes_per_row, 1))
+    return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]

@@ -1,0 +1,161 @@
+"""The constant operands of each primitive, as host arrays. Plans lay them out afresh for their kernels."""
+
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpusketch_kernels.plan import ceil_power_of_two
+
+
+@dataclass(frozen=True, eq=False)
+class Tables:
+    bound: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+    """Kernels bound to these tables, with their device copies. Only a cache: it is never pickled."""
+
+    def __post_init__(self) -> None:
+        for value in vars(self).values():
+            for table in value if isinstance(value, tuple) else (value,):
+                if isinstance(table, np.ndarray):
+                    table.flags.writeable = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple(getattr(self, each.name) for each in fields(self) if each.init)
+
+
+@dataclass(frozen=True, eq=False)
+class TransformTables(Tables):
+    """The orthonormal Walsh-Hadamard transform of one length."""
+
+    length: int
+
+
+@dataclass(frozen=True, eq=False)
+class HadamardTables(Tables):
+    """``z = scale · Π_k (H D_k x'_k)[picks_k]``, where ``x' = [gain · x, constant]``.
+
+    With a `direction` u, each row brings terms ``[a, w_1, …, w_p]``, ``s_k`` samples ``x' - a u``, and
+    ``z = scale · s_1 ∘ (w_1 + s_2 ∘ (w_2 + … + s_p w_p))``.
+    """
+
+    signs: tuple[np.ndarray, ...]
+    """For each factor, (planes, width) of ±1. Two planes are the real and imaginary parts of a sign."""
+    picks: np.ndarray
+    """(factors, samples): rows of each factor's Hadamard matrix."""
+    m: int
+    """Output columns. A complex sample fills two neighbours, and an odd `m` drops the last one."""
+    scale: float
+    gain: float = 1.0
+    constant: float = 0.0
+    """Unless it is zero, the signs are one wider than the input."""
+    direction: np.ndarray | None = None
+
+    @property
+    def planes(self) -> int:
+        return self.signs[0].shape[0]
+
+    @cached_property
+    def lengths(self) -> tuple[int, ...]:
+        """Each factor's width after padding."""
+        return tuple(ceil_power_of_two(signs.shape[1]) for signs in self.signs)
+
+
+@dataclass(frozen=True, eq=False)
+class HashTables(Tables):
+    """``z = C_1 x'_1 ⊛ … ⊛ C_p x'_p``: the cyclic convolution of count sketches of ``x' = [gain · x, constant]``.
+
+    `constant` and `direction` are as in `HadamardTables`. In the series, a weight is added to column 0.
+    """
+
+    buckets: tuple[np.ndarray, ...]
+    """For each factor, the int32 output column of each input column."""
+    signs: tuple[np.ndarray, ...]
+    """For each factor, int8 ±1."""
+    m: int
+    gain: float = 1.0
+    constant: float = 0.0
+    direction: np.ndarray | None = None
+
+    @cached_property
+    def widths(self) -> tuple[int, ...]:
+        """Of the inputs, so without the constant."""
+        return tuple(len(buckets) - (self.constant != 0) for buckets in self.buckets)
+
+    @cached_property
+    def flattened(self) -> "HashTables":
+        """The same map as one count sketch of the whole tensor, in C order."""
+        buckets, signs = self.buckets[0], self.signs[0]
+        for more_buckets, more_signs in zip(self.buckets[1:], self.signs[1:], strict=True):
+            buckets = np.add.outer(buckets, more_buckets).ravel() % self.m
+            signs = np.multiply.outer(signs, more_signs).ravel()
+        return HashTables((buckets,), (signs,), self.m)
+
+    @property
+    def side_by_side(self) -> tuple[np.ndarray, np.ndarray]:
+        """(factors, width) buckets and signs, for one input whose factor k goes to columns from k · m on."""
+        width = self.widths[0]
+        buckets = np.stack([own[:width] + np.int32(k * self.m) for k, own in enumerate(self.buckets)])
+        return buckets, np.stack([signs[:width] for signs in self.signs])
+
+    def factor(self, k: int) -> "HashTables":
+        """The plain count sketch of one input."""
+        return HashTables((self.buckets[k][: self.widths[k]],), (self.signs[k][: self.widths[k]],), self.m)
+
+    def shift_spectra(self) -> np.ndarray:
+        """(2, factors, m // 2 + 1): the spectra of each factor's sketch of the constant and of the direction."""
+        shifts = np.zeros((2, len(self.buckets), self.m))
+        for factor, (buckets, signs) in enumerate(zip(self.buckets, self.signs, strict=True)):
+            shifts[0, factor, buckets[-1]] = self.constant * int(signs[-1])
+            if self.direction is not None:
+                shifts[1, factor] = np.bincount(buckets, signs * self.direction, self.m)
+        return np.fft.rfft(shifts)
+
+
+@dataclass(frozen=True, eq=False)
+class MomentTables(Tables):
+    """Two columns for each row x: ``⟨x, vector⟩``, and ``‖x‖²`` or, if `centred`, ``‖x - vector‖²``."""
+
+    vector: np.ndarray
+    centred: bool = False
+    """For dense rows only."""
+
+
+@dataclass(frozen=True, eq=False)
+class ProjectionTables(Tables):
+    """``z = scale · Π_k x_k T_k``."""
+
+    matrices: tuple[np.ndarray, ...]
+    """For each factor, (width, m) of values that both 16-bit float types hold exactly."""
+    scale: float
+
+
+@dataclass(frozen=True, eq=False)
+class MonomialTables(Tables):
+    """``z_j = weights[j] · Π_k x'[columns[k, j]]``, where ``x' = [gain · x, constant]``. Further columns are 0."""
+
+    columns: np.ndarray
+    weights: np.ndarray
+    m: int
+    gain: float
+    constant: float
+
+
+@dataclass(frozen=True, eq=False)
+class FourierTables(Tables):
+    """Columns ``cos T_j - e`` and ``sin T_j - f T_j`` in turn, over ``√frequencies``, for row terms ``[e, f]``.
+
+    ``T = lengths ∘ H D_3 H D_2 H D_1 (x - centre)``, with H orthonormal, in as many blocks as it takes. If `m` is
+    odd, the last column holds the sum of its two.
+    """
+
+    signs: np.ndarray
+    """(blocks, 3, length) of ±1."""
+    lengths: np.ndarray
+    centre: np.ndarray
+    m: int
+
+    @property
+    def turns(self) -> np.ndarray:
+        """Takes three transforms by ±1 matrices to T / 2π, in which whole turns drop out exactly."""
+        return self.lengths / (2 * np.pi * self.signs.shape[2] ** 1.5)

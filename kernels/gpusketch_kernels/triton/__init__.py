@@ -1,0 +1,1 @@
+"""Triton kernels, each beside its launch plan. Plans load without Triton."""

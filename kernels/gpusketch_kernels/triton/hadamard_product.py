@@ -1,0 +1,82 @@
+"""Launch plan for hadamard_product_kernel.py."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpusketch_kernels.dtypes import BFLOAT16, FLOAT16, FLOAT32
+from gpusketch_kernels.gpu import VECTOR_BYTES, Gpu, Pointer
+from gpusketch_kernels.plan import Array, Layout, Limits, Run, ceil_div, ceil_power_of_two, log2, padded
+from gpusketch_kernels.tables import HadamardTables
+from gpusketch_kernels.triton.kernel import Parameter, TritonKernel
+from gpusketch_kernels.triton.plan import TritonPlan, row_arguments, row_parameters, suits_triton
+
+# The smallest product that tensor cores do is 16 x 16.
+MIN_LENGTH, MAX_LENGTH = 256, 8192
+# Triton keeps the spectra in registers. A multiprocessor has 65536, and the work needs the rest.
+MAX_SPECTRUM_VALUES = 32768
+MAX_FACTORS = 8
+# bfloat16 parts that hold a value of each type exactly.
+EXACT_PARTS = {BFLOAT16: 1, FLOAT16: 2, FLOAT32: 3}
+
+
+class TritonHadamardProduct(TritonPlan):
+    @classmethod
+    def choose(cls, tables: HadamardTables, layout: Layout, limits: Limits) -> "TritonHadamardProduct | None":
+        """None where this kernel does not apply."""
+        factors, planes, length = len(tables.signs), tables.planes, max(MIN_LENGTH, *tables.lengths)
+        transforms = factors * planes
+        is_too_large = length > MAX_LENGTH or factors > MAX_FACTORS or transforms * length > MAX_SPECTRUM_VALUES
+        if is_too_large or not suits_triton(layout, limits):
+            return None
+        tall, rows = 1 << log2(length) // 2, max(1, 2048 // length)
+        warps = min(16, max(4, ceil_power_of_two(transforms * rows * length // (32 * 32))))
+        chunk = min(ceil_power_of_two(tables.picks.shape[1]), 32 * warps * 16 // (rows * planes))
+        series, sources = tables.direction is not None, 1 if layout.shared else factors
+        lifted = series or tables.constant != 0
+        constants = {
+            "FACTORS": factors,
+            "SOURCES": sources,
+            "PLANES": planes,
+            "ROWS": rows,
+            "TALL": tall,
+            "WIDE": length // tall,
+            "CHUNK": max(chunk, 16),
+            "INPUT_PARTS": EXACT_PARTS[FLOAT32 if lifted else layout.source],
+            "PARTS": 3 if layout.target == FLOAT32 else 2,
+            "LIFTED": lifted,
+            "SERIES": series,
+        }
+        widths = [signs.shape[1] - (tables.constant != 0) for signs in tables.signs[:sources]]
+        signature = (
+            *row_parameters(layout, widths, tables.m),
+            Parameter("signs", Pointer(np.int8), VECTOR_BYTES),
+            Parameter("picks", Pointer(np.int16), VECTOR_BYTES),
+            Parameter("hadamard", Pointer(BFLOAT16), VECTOR_BYTES),
+            *(Parameter(name, np.float32) for name in ("scale", "gain", "constant")),
+            Parameter("direction", Pointer(FLOAT32), VECTOR_BYTES),
+            Parameter("terms", Pointer(FLOAT32)),
+        )
+        return cls(TritonKernel("hadamard_product_kernel", "hadamard_product", signature, (*constants.items(),), warps))
+
+    def blocks(self, n_rows: int) -> int:
+        return ceil_div(n_rows, self.shape["ROWS"])
+
+    def bind(self, gpu: Gpu, tables: HadamardTables) -> Run:
+        from scipy.linalg import hadamard
+
+        launch, shape = gpu.load(self.kernel), self.shape
+        length, chunk, sources = shape["TALL"] * shape["WIDE"], shape["CHUNK"], shape["SOURCES"]
+        picks = padded(tables.picks, ceil_div(tables.picks.shape[1], chunk) * chunk, np.int16)
+        constants = (
+            gpu.keep(np.concatenate([padded(signs, length) for signs in tables.signs])),
+            gpu.keep(picks.reshape(len(picks), -1, chunk).swapaxes(0, 1)),
+            gpu.keep(hadamard(shape["WIDE"], FLOAT32).astype(BFLOAT16)),
+            *(tables.scale, tables.gain, tables.constant),
+            None if tables.direction is None else gpu.keep(padded(tables.direction, length, FLOAT32)),
+        )
+
+        def run(inputs: Sequence[Array], out: Array, terms: Array | None) -> None:
+            launch(self.blocks(out.shape[0]), *row_arguments(inputs[:sources], out), *constants, terms)
+
+        return run

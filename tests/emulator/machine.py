@@ -1,0 +1,143 @@
+"""The state of the emulated cards: their memory, the current device, stream and allocator, and a log."""
+
+import ctypes
+import mmap
+import threading
+import weakref
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+GUARD_BYTES = 512
+# Larger allocations are left untouched, so that a test can address gigabytes that it never uses.
+MAX_POISONED_BYTES = 1 << 30
+
+
+class EmulatorError(RuntimeError):
+    """Something that would crash a GPU, or make its result undefined."""
+
+
+class Card(NamedTuple):
+    name: str
+    capability: str
+    shared_bytes: int
+    multiprocessors: int
+
+
+CARDS = Card("Emulated H100", "90", 227 << 10, 132), Card("Emulated RTX 3060", "86", 99 << 10, 28)
+
+
+class Stream:
+    def __init__(self, non_blocking=False, ptr=None):
+        self.ptr = id(self) if ptr is None else ptr
+        self._capturing = False
+
+    @classmethod
+    def from_external(cls, stream):
+        return cls(ptr=stream.__cuda_stream__()[1])
+
+    def __enter__(self):
+        self._previous, state.stream = state.stream, self
+        return self
+
+    def __exit__(self, *_):
+        state.stream = self._previous
+
+    def synchronize(self):
+        note_wait()
+
+    def begin_capture(self):
+        """Launches still run at once. Only what a capture forbids is emulated."""
+        self._capturing = True
+
+    def end_capture(self):
+        self._capturing = False
+
+    def is_capturing(self):
+        return self._capturing
+
+
+class _State(threading.local):
+    def __init__(self):
+        self.device, self.stream, self.allocator = 0, Stream(ptr=0), None
+        self.launches, self.waits, self.counts = [], 0, None
+
+
+state = _State()
+_live = weakref.WeakSet()
+_live_lock = threading.Lock()
+
+
+class Memory:
+    """A range of addresses that kernels on one device may touch."""
+
+    def __init__(self, ptr, size, owner, device_id):
+        self.ptr, self.size, self.device_id, self._owner = ptr, size, device_id, owner
+        self.__array_interface__ = {
+            "data": (ptr or 1, False),
+            "shape": (size,),
+            "typestr": "|u1",
+            "version": 3,
+        }
+        with _live_lock:
+            _live.add(self)
+
+
+class MemoryPointer:
+    def __init__(self, mem, offset):
+        self.mem, self.ptr, self.device_id = mem, mem.ptr + offset, mem.device_id
+
+
+def allocate(size):
+    """Fresh memory reads as NaN in every float type, so output that no kernel wrote cannot pass for right."""
+    if state.allocator is not None:
+        pointer = state.allocator(size)
+    else:
+        total = size + 3 * GUARD_BYTES
+        owner = (
+            np.empty(total, np.uint8) if size <= MAX_POISONED_BYTES else np.frombuffer(mmap.mmap(-1, total), np.uint8)
+        )
+        start = (owner.ctypes.data // GUARD_BYTES + 2) * GUARD_BYTES
+        pointer = MemoryPointer(Memory(start, size, owner, state.device), 0)
+    if size <= MAX_POISONED_BYTES:
+        ctypes.memset(pointer.ptr, 0xFF, size)
+    return pointer
+
+
+def regions():
+    with _live_lock:
+        return sorted(
+            {(each.ptr, each.ptr + each.size) for each in _live if each.device_id == state.device and each.size}
+        )
+
+
+def card():
+    return CARDS[state.device]
+
+
+def note_launch(name, blocks=1, threads=1):
+    if not (1 <= blocks < 2**31 and 1 <= threads <= 1024):
+        raise EmulatorError(f"{name} cannot be launched as {blocks} blocks of {threads} threads")
+    state.launches.append((name, state.stream.ptr))
+
+
+def note_wait():
+    if state.stream.is_capturing():
+        raise EmulatorError("the host waited for a stream that is being captured")
+    state.waits += 1
+
+
+@contextmanager
+def setting(name, value):
+    previous = getattr(state, name)
+    setattr(state, name, value)
+    try:
+        yield value
+    finally:
+        setattr(state, name, previous)
+
+
+def counting():
+    """Collects the `Counts` of each CUDA launch in the block."""
+    return setting("counts", [])
