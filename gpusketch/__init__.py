@@ -7,8 +7,57 @@ from gpusketch import testing
 from gpusketch.dispatch.check import KernelMismatchError
 from gpusketch.dispatch.config import config_context, set_config
 from gpusketch.dispatch.explain import explain
+from gpusketch.sketches.bounds import min_components
 from gpusketch.sketches.fwht import fwht
 from gpusketch.sketches.hadamard import SRHT, TensorSRHT
 from gpusketch.sketches.hashing import CountSketch, TensorSketch
+from gpusketch.sketches.kronecker import face_split
+from gpusketch.sketches.projection import TensorRandomProjection
+from gpusketch.sketches.recursive import RecursiveSketch
+
+if TYPE_CHECKING:
+    from gpusketch.features.polynomial import PolynomialCountSketch, PolynomialSketch
+    from gpusketch.features.rbf import RBFSketch
+    from gpusketch.features.ridge import SketchedRidge, SketchedRidgeClassifier
 
 __version__ = "0.1.0"
+__all__ = [
+    "SRHT",
+    "CountSketch",
+    "KernelMismatchError",
+    "PolynomialCountSketch",
+    "PolynomialSketch",
+    "RBFSketch",
+    "RecursiveSketch",
+    "SketchedRidge",
+    "SketchedRidgeClassifier",
+    "TensorRandomProjection",
+    "TensorSRHT",
+    "TensorSketch",
+    "config_context",
+    "explain",
+    "face_split",
+    "fwht",
+    "min_components",
+    "set_config",
+    "testing",
+]
+
+# Importing scikit-learn takes about a second, so the estimators wait until they are asked for.
+_ESTIMATOR_MODULES = {
+    "PolynomialCountSketch": "polynomial",
+    "PolynomialSketch": "polynomial",
+    "RBFSketch": "rbf",
+    "SketchedRidge": "ridge",
+    "SketchedRidgeClassifier": "ridge",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ESTIMATOR_MODULES:
+        raise AttributeError(f"module 'gpusketch' has no attribute {name!r}")
+    return getattr(import_module(f"gpusketch.features.{_ESTIMATOR_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -13,7 +13,7 @@ class NoGpuError(RuntimeError):
 
 def require_gpu(name: str = "cuda") -> Gpu:
     """The GPU called "cuda" (the current one) or "cuda:N"."""
-    match = re.fullmatch(r"cuda(?::(\d+))?", name)
+    match = re.fullmatch(r"cuda(?::(\d+))?", str(name))
     if not match:
         raise ValueError(f"device must be 'cpu', 'cuda' or 'cuda:N', got {name!r}")
     try:
@@ -28,6 +28,11 @@ def require_gpu(name: str = "cuda") -> Gpu:
     if index >= count:
         raise NoGpuError(f"there is no {name}: CuPy finds {count} GPU(s)")
     return gpu(index)
+
+
+def gpu_for_host_data(name: str | None) -> Gpu | None:
+    """What an estimator's `device` asks for."""
+    return None if name is None or name == "cpu" else require_gpu(name)
 
 
 def available_gpus() -> list[Gpu]:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 import numpy as np
 
 from gpusketch.dispatch.batches import each_once, take
-from gpusketch_kernels.dtypes import accumulator
 from gpusketch_kernels.plan import Array, Device, row_tiles
 from gpusketch_kernels.sparse import SparseRows
 from gpusketch_kernels.tables import Tables

@@ -31,4 +31,7 @@ def hadamard_product(tables: Any, inputs: Sequence[Any], terms: Any, xp: Any) ->
     z = tables.scale * horner(samples, terms)
     if z.dtype.kind == "c":
         z = xp.stack([z.real, z.imag], axis=2).reshape(z.shape[0], -1)
-    return z[:, : tables.m]
+    if not tables.exact:
+        return z[:, : tables.m]
+    exact = terms[:, -2:-1] * xp.asarray(tables.direction) + terms[:, -1:] * lifted(tables, inputs[0], terms, xp)
+    return xp.concatenate([z[:, : tables.m], exact], axis=1)

@@ -50,6 +50,8 @@ class HadamardTables(Tables):
     constant: float = 0.0
     """Unless it is zero, the signs are one wider than the input."""
     direction: np.ndarray | None = None
+    exact: bool = False
+    """Whether ``e_0 u + e_1 (x' - a u)`` follows the `m` columns, for two more terms ``[e_0, e_1]``."""
 
     @property
     def planes(self) -> int:

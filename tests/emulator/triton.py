@@ -91,7 +91,6 @@ def _as_tensor(parameter, argument):
 
 def build(kernel, gpu):
     """Stands in for `TritonKernel.build`."""
-    import triton.language as tl
 
     _interpreter()
 

@@ -5,20 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from gpusketch_kernels.cpu.butterflies import MIN_LENGTH, sweep, transform, transform_short
+from gpusketch_kernels.cpu.butterflies import sweep, transform, transform_short
 from gpusketch_kernels.cpu.device import Cpu
 from gpusketch_kernels.cpu.launch import WIDTH, CpuPlan, describe_rows, row_of
 from gpusketch_kernels.cpu.simd import (
     advance,
-    butterflies_across_pairs,
-    butterfly_within_pairs,
     helper,
     kernel,
     lanes_of,
-    load,
-    scalar,
-    splat,
-    store,
 )
 from gpusketch_kernels.cpu.threads import split_among_threads
 from gpusketch_kernels.plan import Run

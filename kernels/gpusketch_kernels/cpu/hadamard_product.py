@@ -76,12 +76,23 @@ def _sample_complex(
         store_before(out, at, z * splat(scale, out), m)
 
 
+@helper
+def _write_exact(lifted: Any, planes: int, direction: Any, along: float, across: float, out: Any) -> None:
+    if planes == 1:  # a constant stride lets LLVM use vectors
+        for i in range(len(direction)):
+            out[i] = along * direction[i] + across * lifted[i]
+    else:
+        for i in range(len(direction)):
+            out[i] = along * direction[i] + across * lifted[2 * i]
+
+
 @kernel
 def _hadamard_product(
     rows: np.ndarray,
     start: int,
     stop: int,
     planes: int,
+    m: int,
     offsets: np.ndarray,
     signs: np.ndarray,
     picks: np.ndarray,
@@ -109,7 +120,9 @@ def _hadamard_product(
                     terms[0],
                 )
             transform(lifted, advance(spectra, offset), length, advance(start_of(signs), offset), 1.0, planes == 2)
-        out, m = row_of(rows, sources + 1, row, lift), rows[sources + 1, WIDTH]
+        out = row_of(rows, sources + 1, row, lift)
+        if rows[sources + 1, WIDTH] > m:
+            _write_exact(lifted, planes, direction, terms[factors + 1], terms[factors + 2], advance(out, m))
         first = scalar(0 if series else 1, lift)
         if planes == 1:
             _sample_real(spectra, start_of(picks), factors, advance(terms, 1), first, lift[2], out, m)
@@ -142,7 +155,7 @@ class CpuHadamardProduct(CpuPlan):
 
             def work(start: int, stop: int) -> None:
                 scratch = np.empty(scratch_size, real)
-                _hadamard_product(rows, start, stop, planes, offsets, signs, picks, lift, direction, scratch)
+                _hadamard_product(rows, start, stop, planes, tables.m, offsets, signs, picks, lift, direction, scratch)
 
             split_among_threads(len(out), work_per_row, work)
 

@@ -98,6 +98,22 @@ template <class In, int LOG_LENGTH, int LOG_VALUES> struct Team {
     }
   }
 
+  // Writes e_0 * direction + e_1 * x from column `start` on, where e_0 and e_1 are the row's last two terms.
+  template <class Out>
+  static DEVICE void write_exact(const Matrix<Out>& out, long long row, int start, int member, const Real (&x)[VALUES],
+                                 const Real* direction, const Matrix<Real>& terms) {
+    const Real along = terms.at(row, terms.columns - 2), across = terms.at(row, terms.columns - 1);
+#pragma unroll
+    for (int first = 0; first < VALUES; first += PACK) {
+      const int column = start + column_of(member, first);
+      Real part[PACK];
+      read_aligned<PACK>(part, direction + column);
+#pragma unroll
+      for (int i = 0; i < PACK; ++i) part[i] = along * part[i] + across * x[first + i];
+      out.template write<PACK>(row, column, part);
+    }
+  }
+
   // The first round: negates the values whose bit is set in `signs`, and leaves the row in shared memory.
   static DEVICE void start(Real* row, const Real (&x)[VALUES], unsigned signs, int member) {
     constexpr int STEP = PACKED<Real>;

@@ -6,12 +6,13 @@
 #include "butterflies.cuh"
 
 // Transforms the segments of D ([gain x, constant] - a u), for each plane of signs D, or without any if
-// `signs` is null. A row of `outputs` holds its planes one after another. `terms` starts with a.
-template <class In, class Out, int LOG_LENGTH, int LOG_VALUES, int PLANES, int SEGMENTS_PER_BLOCK, int THREADS>
+// `signs` is null. A row of `outputs` holds its planes one after another. `terms` and `exact` are as in
+// hadamard_product.cu.
+template <class In, class Out, class Exact, int LOG_LENGTH, int LOG_VALUES, int PLANES, int SEGMENTS_PER_BLOCK, int THREADS>
 __global__ void __launch_bounds__(THREADS)
 hadamard_segments(const Matrices<In> inputs, const Matrices<Out> outputs, long long n_rows, int log_segments,
                   const unsigned* signs, Accumulator<In> gain, Accumulator<In> constant,
-                  const Accumulator<In>* direction, const Matrices<Accumulator<In>> terms) {
+                  const Accumulator<In>* direction, const Matrices<Accumulator<In>> terms, const Matrices<Exact> exact) {
   using Real = Accumulator<In>;
   using Row = Team<In, LOG_LENGTH, LOG_VALUES>;
   static_assert(THREADS == SEGMENTS_PER_BLOCK * Row::SIZE);
@@ -24,6 +25,7 @@ hadamard_segments(const Matrices<In> inputs, const Matrices<Out> outputs, long l
   if (row < n_rows) {
     Row::load(x, inputs.of[0], row, start, member, gain, constant);
     if (direction) Row::subtract(x, terms.of[0].at(row, 0), direction + start, member);
+    if (exact.of[0].data) Row::write_exact(exact.of[0], row, start, member, x, direction, terms.of[0]);
   }
 #pragma unroll 1
   for (int plane = 0; plane < PLANES; ++plane) {

@@ -33,6 +33,8 @@ class Segments:
     team: Team
     count: int
     target: np.dtype
+    exact: np.dtype
+    """The type of the series' exact columns."""
     planes: int = 1
 
     @property
@@ -46,10 +48,10 @@ class Segments:
         return CudaKernel(
             "fwht.cu",
             "hadamard_segments",
-            (team.source, self.target, *team.template_arguments, self.planes, self.per_block, threads),
+            (team.source, self.target, self.exact, *team.template_arguments, self.planes, self.per_block, threads),
             (
                 *(Matrices(team.source), Matrices(self.target), np.int64, np.int32),
-                *(Pointer(np.uint32), real.type, real.type, Pointer(real), Matrices(real)),
+                *(Pointer(np.uint32), real.type, real.type, Pointer(real), Matrices(real), Matrices(self.exact)),
             ),
             threads,
             self.per_block * self.planes * team.row_bytes,
@@ -90,11 +92,11 @@ class Columns:
         return n_rows * self.row_length // (self.span * self.width)
 
 
-def long_segments(source: np.dtype, length: int, planes: int) -> Segments:
+def long_segments(source: np.dtype, exact: np.dtype, length: int, planes: int) -> Segments:
     """The first pass over a row that does not fit in shared memory."""
     real = accumulator(source)
     team = Team(source, TILE_BYTES // real.itemsize)
-    return Segments(team, length // team.length, real, planes)
+    return Segments(team, length // team.length, real, exact, planes)
 
 
 def column_passes(segments: Segments, target: np.dtype, limits: Limits) -> tuple[Columns, ...]:
@@ -119,8 +121,8 @@ class CudaFwht(CudaPlan):
     def choose(cls, tables: TransformTables, layout: Layout, limits: Limits) -> "CudaFwht":
         team = Team.of(layout.source, tables.length)
         if team.fits(1, limits):
-            return cls(Segments(team, 1, layout.target))
-        segments = long_segments(layout.source, tables.length, 1)
+            return cls(Segments(team, 1, layout.target, layout.target))
+        segments = long_segments(layout.source, layout.target, tables.length, 1)
         return cls(segments, column_passes(segments, layout.target, limits))
 
     @property
@@ -138,7 +140,7 @@ class CudaFwht(CudaPlan):
         def run_segments(inputs: Sequence[Array], out: Array, _: None) -> None:
             n_rows = out.shape[0]
             blocks = ceil_div(n_rows << log_count, per_block)
-            along(blocks, inputs, [out], n_rows, log_count, None, gain, 0, None, [None])
+            along(blocks, inputs, [out], n_rows, log_count, None, gain, 0, None, [None], [None])
 
         def run_in_passes(inputs: Sequence[Array], out: Array, _: None) -> None:
             for tile in row_tiles(out.shape[0], tables.length * real.itemsize, gpu.workspace_bytes):

@@ -8,6 +8,7 @@
 //
 // Factors that do not fit together take several launches, last factor first. Each hands its product on in
 // `carried`. `terms` holds [a, w_1, ..., w_p] for each row, and this launch starts at w_(first_factor + 1).
+// The low terms of the series, if `exact` is given, go there from the same registers.
 #include "butterflies.cuh"
 #include "horner.cuh"
 
@@ -17,7 +18,7 @@ __global__ void __launch_bounds__(THREADS, THREADS < 512 ? 512 / THREADS : 1)
 hadamard_product(const Matrices<In, SOURCES> inputs, const Matrices<Out> outputs, long long n_rows,
                  const unsigned* signs, const unsigned short* picks, Accumulator<In> scale, Accumulator<In> gain,
                  Accumulator<In> constant, const Accumulator<In>* direction, const Matrices<Accumulator<In>> terms,
-                 int first_factor, const Matrices<Accumulator<In>> carried) {
+                 int first_factor, const Matrices<Accumulator<In>> carried, const Matrices<Out> exact) {
   using Real = Accumulator<In>;
   using Row = Team<In, LOG_LENGTH, LOG_VALUES>;
   Real* spectra = shared_memory<Real>();
@@ -34,6 +35,8 @@ hadamard_product(const Matrices<In, SOURCES> inputs, const Matrices<Out> outputs
     Real x[Row::VALUES];
     Row::load(x, inputs.of[source], row_in(slot), 0, member, gain, constant);
     if (SERIES) Row::subtract(x, terms.of[0].at(row_in(slot), 0), direction, member);
+    if (SERIES && exact.of[0].data && source == 0 && slot <= last_slot)
+      Row::write_exact(exact.of[0], first_row + slot, 0, member, x, direction, terms.of[0]);
 #pragma unroll 1
     for (int i = 0; i < TRANSFORMS_PER_SOURCE; ++i) {
       const int transform = source * TRANSFORMS_PER_SOURCE + i;

@@ -90,7 +90,7 @@ class Fused:
             (
                 *(Matrices(team.source, self.sources), Matrices(self.target), np.int64),
                 *(Pointer(np.uint32), Pointer(np.uint16), real.type, real.type, real.type),
-                *(Pointer(real), Matrices(real), np.int32, Matrices(real)),
+                *(Pointer(real), Matrices(real), np.int32, Matrices(real), Matrices(self.target)),
             ),
             self.threads,
             self.rows_per_block * self.row_bytes,
@@ -115,8 +115,8 @@ class Fused:
 
         def step(inputs: Sequence[Array], out: Array, terms: Array | None, carried: Array | None) -> None:
             n_rows = out.shape[0]
-            blocks = ceil_div(n_rows, rows_per_block)
-            launch(blocks, inputs[sources], [out], n_rows, *constants, [terms], first, [carried])
+            blocks, (out, exact) = ceil_div(n_rows, rows_per_block), _split_off_exact(tables, first, out)
+            launch(blocks, inputs[sources], [out], n_rows, *constants, [terms], first, [carried], [exact])
 
         return step
 
@@ -169,9 +169,9 @@ class Long:
 
         def step(inputs: Sequence[Array], out: Array, terms: Array | None, carried: Array | None) -> None:
             n_rows = out.shape[0]
-            blocks = self.blocks(n_rows)
+            blocks, (out, exact) = self.blocks(n_rows), _split_off_exact(tables, first, out)
             spectra = [gpu.empty((n_rows, tables.planes * self.length), team.real)]
-            along(blocks[0], [inputs[first]], spectra, n_rows, log2(count), signs, *lift, [terms])
+            along(blocks[0], [inputs[first]], spectra, n_rows, log2(count), signs, *lift, [terms], [exact])
             for launch, grid, columns in zip(across, blocks[1:-1], self.columns, strict=True):
                 launch(grid, spectra, spectra, log2(columns.stride))
             sample(
@@ -191,6 +191,10 @@ class Long:
 
 def _scale(tables: HadamardTables, first_factor: int) -> float:
     return tables.scale if first_factor == 0 else 1.0
+
+
+def _split_off_exact(tables: HadamardTables, first_factor: int, out: Array) -> tuple[Array, Array | None]:
+    return (out[:, : tables.m], out[:, tables.m :]) if tables.exact and first_factor == 0 else (out, None)
 
 
 def _keep_direction(gpu: Gpu, tables: HadamardTables, length: int, real: np.dtype) -> Array | None:
@@ -224,7 +228,7 @@ class CudaHadamardProduct(CudaPlan):
                 shape = first, stop - first, layout.shared, planes, tables.m
                 passes.append(Fused(team, target, *shape, series, resumes=bool(passes)))
             else:
-                segments = long_segments(source, lengths[first], planes)
+                segments = long_segments(source, target, lengths[first], planes)
                 # Summing over the segments reads a 32-byte sector for each of them and each sample, where
                 # a pass across them would read and write the whole row.
                 summed = segments.count <= 64 and tables.picks.shape[1] * 32 <= 2 * TILE_BYTES

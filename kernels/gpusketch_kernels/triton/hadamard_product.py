@@ -46,6 +46,7 @@ class TritonHadamardProduct(TritonPlan):
             "PARTS": 3 if layout.target == FLOAT32 else 2,
             "LIFTED": lifted,
             "SERIES": series,
+            "EXACT": tables.exact,
         }
         widths = [signs.shape[1] - (tables.constant != 0) for signs in tables.signs[:sources]]
         signature = (
@@ -77,6 +78,6 @@ class TritonHadamardProduct(TritonPlan):
         )
 
         def run(inputs: Sequence[Array], out: Array, terms: Array | None) -> None:
-            launch(self.blocks(out.shape[0]), *row_arguments(inputs[:sources], out), *constants, terms)
+            launch(self.blocks(out.shape[0]), *row_arguments(inputs[:sources], out, tables.m), *constants, terms)
 
         return run

@@ -65,8 +65,10 @@ def hadamard_product(
     PARTS: tl.constexpr,
     LIFTED: tl.constexpr,
     SERIES: tl.constexpr,
+    EXACT: tl.constexpr,
 ) -> None:
     LENGTH: tl.constexpr = TALL * WIDE
+    TERMS: tl.constexpr = FACTORS + 1 + 2 * EXACT
     first_row = tl.program_id(0).to(tl.int64) * ROWS
     line = tl.arange(0, ROWS * TALL)[:, None]
     # Rows past the end redo the last one, and are not stored.
@@ -80,7 +82,12 @@ def hadamard_product(
         if LIFTED:
             x = tl.where(column == widths[source], constant, gain * x)
         if SERIES:
-            x -= tl.load(terms + input_row * (FACTORS + 1)) * tl.load(direction + column)
+            own_terms, mean = terms + input_row * TERMS, tl.load(direction + column)
+            x -= tl.load(own_terms) * mean
+            if EXACT and source == 0:
+                exact = tl.load(own_terms + TERMS - 2) * mean + tl.load(own_terms + TERMS - 1) * x
+                inside = (first_row + line // TALL < n_rows) & (column < widths[0] + (constant != 0).to(tl.int32))
+                tl.store(out + input_row * out_stride + m + column, exact.to(out.dtype.element_ty), inside)
         for i in tl.static_range(FACTORS // SOURCES * PLANES):
             sign = tl.load(signs + (source * PLANES + i) * LENGTH + column)
             spectrum = _spectra(tl.where(sign < 0, -x, x), hadamard, ROWS, TALL, WIDE, INPUT_PARTS, PARTS)
@@ -90,15 +97,14 @@ def hadamard_product(
 
     slot = tl.arange(0, ROWS)[:, None]
     row = tl.minimum(first_row + slot, n_rows - 1)
-    chunks = tl.cdiv(m, CHUNK * PLANES)
-    for chunk in range(chunks):
+    for chunk in range(tl.cdiv(m, CHUNK * PLANES)):
         real = tl.full((ROWS, CHUNK), 0.0 if SERIES else 1.0, tl.float32)
         imaginary = tl.zeros((ROWS, CHUNK), tl.float32)
         for factor in tl.static_range(FACTORS - 1, -1, -1):
             picked = tl.load(picks + (chunk * FACTORS + factor) * CHUNK + tl.arange(0, CHUNK))
             index = (slot * LENGTH + picked.to(tl.int32)[None, :]).reshape(ROWS * CHUNK)
             if SERIES:
-                real += tl.load(terms + row * (FACTORS + 1) + 1 + factor)
+                real += tl.load(terms + row * TERMS + 1 + factor)
             sample = tl.gather(spectra[factor * PLANES], index, 0).reshape(ROWS, CHUNK)
             if PLANES == 1:
                 real *= sample
@@ -107,5 +113,5 @@ def hadamard_product(
                 real, imaginary = real * sample - imaginary * other, real * other + imaginary * sample
         product = real if PLANES == 1 else tl.interleave(real, imaginary)
         out_column = chunk * CHUNK * PLANES + tl.arange(0, CHUNK * PLANES)[None, :]
-        inside = (first_row + slot < n_rows) & (out_column < m)
-        tl.store(out + row * out_stride + out_column, (scale * product).to(out.dtype.element_ty), inside)
+        wanted = (first_row + slot < n_rows) & (out_column < m)
+        tl.store(out + row * out_stride + out_column, (scale * product).to(out.dtype.element_ty), wanted)

@@ -57,6 +57,6 @@ def row_parameters(layout: Layout, widths: Sequence[int], m: int) -> tuple[Param
     )
 
 
-def row_arguments(inputs: Sequence[Array], out: Array) -> tuple[Any, ...]:
+def row_arguments(inputs: Sequence[Array], out: Array, m: int) -> tuple[Any, ...]:
     strides, widths = [x.strides[0] // x.itemsize for x in inputs], [x.shape[1] for x in inputs]
-    return *inputs, *strides, *widths, out, out.strides[0] // out.itemsize, out.shape[1], out.shape[0]
+    return *inputs, *strides, *widths, out, out.strides[0] // out.itemsize, m, out.shape[0]

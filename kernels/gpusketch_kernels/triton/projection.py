@@ -58,6 +58,6 @@ class TritonProjection(TritonPlan):
         matrices = gpu.keep(stacked.reshape(len(stacked), -1, columns).swapaxes(0, 1))
 
         def run(inputs: Sequence[Array], out: Array, _: None) -> None:
-            launch(self.blocks(out.shape[0]), *row_arguments(inputs, out), matrices, tables.scale)
+            launch(self.blocks(out.shape[0]), *row_arguments(inputs, out, self.m), matrices, tables.scale)
 
         return run

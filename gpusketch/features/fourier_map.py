@@ -1,0 +1,126 @@
+"""The map for ``exp(-γ ‖x - y‖²)``: Fourier features, less the low terms of the kernel that can be written exactly."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpusketch.arguments import finite_number, one_of, whole_number
+from gpusketch.dispatch.primitive import as_dense
+from gpusketch.dispatch.primitives.features import fourier
+from gpusketch.dispatch.staging import on_device
+from gpusketch.features.feature_map import FeatureMap
+from gpusketch.features.rows import TrainingRows, inner_products, squared_norms
+from gpusketch.sketches.base import MAX_COLUMNS
+from gpusketch.sketches.streams import Family, Role, Stream
+from gpusketch_kernels.plan import Array, Device, ceil_div, ceil_power_of_two
+from gpusketch_kernels.sparse import SparseRows
+from gpusketch_kernels.tables import FourierTables, MomentTables
+
+# Three rounds of a shorter transform do not mix a row well enough, and the features would be biased.
+MIN_LENGTH = 64
+MAX_WIDTH = 1 << 26
+# Far from the fitted data the exact columns are zero. At this share of all columns, that costs 8% in error.
+MOST_EXACT_SHARE = 1 / 7
+
+
+@dataclass(frozen=True, eq=False)
+class FourierMap(FeatureMap):
+    """With x centred, ``e = exp(-γ ‖x‖²)`` and ``T = W x`` for nearly Gaussian rows W, the columns are
+
+        (cos T - e) / √k  and  (sin T - e T) / √k  in turn,   then  √(2γ) e x,   then  e.
+
+    The last two are the first terms of the kernel's power series, which the others leave out. Without `linear`,
+    there is neither the block ``e x`` nor ``e T``; with very few columns, there is no e at all.
+    """
+
+    gamma: float
+    tables: FourierTables
+    linear: bool
+    method = "fourier"
+
+    def kernel(self, rows: Any) -> np.ndarray:
+        products = inner_products(rows - rows.mean(axis=0) if isinstance(rows, np.ndarray) else rows)
+        squares = np.diag(products)
+        return np.exp(-self.gamma * np.maximum(squares[:, None] + squares - 2 * products, 0))
+
+    @cached_property
+    def _moment_tables(self) -> MomentTables:
+        return MomentTables(self.tables.centre, centred=True)
+
+    def _prepared(self, device: Device, x: Array, real: np.dtype) -> Array:
+        return as_dense(device, x, real) if isinstance(x, SparseRows) else x
+
+    def _workspace_values_per_row(self, x: Array) -> int:
+        return 16 + self.d * (isinstance(x, SparseRows) + 2 * self.linear)
+
+    def _log2_of_largest_value(self, squared_norm: float) -> float:
+        return 0 if math.isfinite(squared_norm * max(1, self.gamma)) and self.gamma * squared_norm < 1e60 else math.inf
+
+    def _write(self, device: Device, x: Array, moments: Array, out: Array) -> None:
+        xp, real, width = device.xp, moments.dtype, self.tables.m
+        envelope = xp.exp(-self.gamma * moments[:, 1:])
+        terms = xp.concatenate([envelope * (width < self.m), envelope * self.linear], axis=1)
+        fourier(device, self.tables, [x], out[:, :width], terms)
+        out[:, max(width, self.m - 1) :] = envelope
+        if self.linear:
+            centre = on_device(device, self.tables, ("centre", real), lambda: self.tables.centre.astype(real))
+            centred = as_dense(device, x, real) - centre
+            xp.multiply(centred, (2 * self.gamma) ** 0.5 * envelope, out=out[:, width:-1], casting="unsafe")
+
+
+def fit_fourier(data: TrainingRows, gamma: Any, m: Any, seed: int) -> FourierMap:
+    from scipy.special import gammaincinv
+
+    m, d = whole_number("n_components", m, most=MAX_COLUMNS), whole_number("the width of X", data.d, 0, MAX_WIDTH)
+    gamma = one_of("gamma", gamma, ["scale"]) if isinstance(gamma, str) else finite_number("gamma", gamma)
+    data.require_finite()
+    gamma = _scale_gamma(data) if gamma == "scale" else gamma
+
+    sample = data.sample()
+    with np.errstate(over="ignore", invalid="ignore"):
+        centre = sample.mean(sample.rows)
+        for _ in range(2):  # outliers drag the first centre along, which hides how far out they are
+            distances = np.sqrt(_squared_distances(sample.rows, centre))
+            if np.isfinite(distances).all():
+                centre = sample.without_pull_of_outliers(distances, 2).mean(sample.rows)
+        # Term k of the series holds the share exp(-t) t^k / k! of k(x, x).
+        t = np.minimum(2 * gamma * np.nan_to_num(_squared_distances(sample.rows, centre)), 1e3)
+    linear_term, all_but_constant = sample.mean(t * np.exp(-t)), sample.mean(-np.expm1(-t))
+    linear = bool(d + 1 <= MOST_EXACT_SHARE * m and linear_term * m >= d * all_but_constant)
+    width = m - (MOST_EXACT_SHARE * m >= 1) - linear * d
+
+    length, frequencies = max(MIN_LENGTH, ceil_power_of_two(d)), ceil_div(width, 2)
+    signs = Stream(seed, Family.FOURIER, 0, Role.SIGNS).signs(ceil_div(frequencies, length), 3, length)
+    # A Gaussian row is a direction times a chi-distributed length.
+    chi = np.sqrt(2 * gammaincinv(length / 2, Stream(seed, Family.FOURIER, 0, Role.LENGTHS).uniforms(frequencies)))
+    return FourierMap(d, m, gamma, FourierTables(signs, (2 * gamma) ** 0.5 * chi, centre, width), linear)
+
+
+def _squared_distances(rows: Any, centre: np.ndarray) -> np.ndarray:
+    if isinstance(rows, np.ndarray):
+        return squared_norms(rows - centre)
+    return np.maximum(squared_norms(rows) - 2 * (rows @ centre) + centre @ centre, 0)
+
+
+def _scale_gamma(data: TrainingRows) -> float:
+    """scikit-learn's ``1 / (d · X.var())``, or 1 for constant X."""
+
+    def mean_per_row(tables: MomentTables) -> np.ndarray:
+        total = np.zeros(2)
+        for tile, moments in data.moments(tables):
+            values = data.device.download(moments).astype(np.float64)
+            total += (values if data.weights is None else values * data.weights[tile, None]).sum(axis=0)
+        return total / (data.x.shape[0] if data.weights is None else data.weights.sum())
+
+    with np.errstate(over="ignore", invalid="ignore"):
+        row_sum, square = mean_per_row(MomentTables(np.ones(data.d)))
+        spread = square - row_sum**2 / data.d
+        if spread < square / 16 and not isinstance(data.x, SparseRows):  # that difference has cancelled
+            spread = mean_per_row(MomentTables(np.full(data.d, row_sum / data.d), centred=True))[1]
+    if not np.isfinite(spread):
+        raise ValueError(f"the variance of X overflows {data.x.dtype}: scale X down")
+    # Rounding leaves constant X with a spread of about (precision · mean)².
+    return float(1 / spread) if spread > square * (4 * np.finfo(data.real).eps) ** 2 else 1.0

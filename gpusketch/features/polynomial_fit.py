@@ -1,0 +1,160 @@
+"""Choosing a polynomial map. The choice rests on the data's values alone: never on its storage or the machine."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpusketch.arguments import ArgumentError, finite_number, one_of, whole_number
+from gpusketch.features.polynomial_maps import ExactMap, PolynomialKernel, PolynomialMap, SeriesMap, SketchedMap
+from gpusketch.features.rows import Sample, TrainingRows, inner_products, spread_evenly, squared_norms
+from gpusketch.sketches.base import MAX_COLUMNS, MAX_FACTORS, Sketch
+from gpusketch.sketches.hadamard import TensorSRHT
+from gpusketch.sketches.hashing import TensorSketch
+from gpusketch.sketches.projection import TensorRandomProjection
+from gpusketch.sketches.recursive import RecursiveSketch, fold_tree
+from gpusketch_kernels.costs import convolution_cost, hadamard_cost
+from gpusketch_kernels.plan import ceil_power_of_two
+
+PLAIN_METHODS: dict[str, Callable[..., Sketch]] = {
+    "tensor_srht": TensorSRHT,
+    "tensor_sketch": TensorSketch,
+    "projection": TensorRandomProjection,
+    "recursive": RecursiveSketch,
+}
+METHODS = ("auto", "series", *PLAIN_METHODS)
+
+# With fewer columns, the one for the exact term would be missed on data unlike that seen at fit.
+FEWEST_SERIES_COLUMNS = 8
+SPARSE_DENSITY = 0.1
+PAIRED_ROWS = 128
+
+
+def checked_kernel(degree: Any, gamma: Any, coef0: Any) -> PolynomialKernel:
+    if finite_number("coef0", coef0, least=-math.inf) < 0:
+        raise ArgumentError(f"coef0 must be at least 0, got {coef0}: below 0, the kernel has no feature map")
+    return PolynomialKernel(
+        whole_number("degree", degree, most=MAX_FACTORS), finite_number("gamma", gamma), float(coef0)
+    )
+
+
+def fit_polynomial(data: TrainingRows, polynomial: PolynomialKernel, m: Any, method: Any, seed: int) -> PolynomialMap:
+    m, method = whole_number("n_components", m, most=MAX_COLUMNS), one_of("method", method, METHODS)
+    data.require_finite()
+    p, width = polynomial.degree, polynomial.lifted_width(data.d)
+    dims, shape = (width,) * p, (data.d, m, polynomial)
+    if method in PLAIN_METHODS:
+        return SketchedMap(*shape, PLAIN_METHODS[method](dims, m, seed), method)
+    if method == "auto" and math.comb(width + p - 1, p) <= m:
+        return ExactMap(*shape)
+
+    sample = data.sample()
+    # Count sketches skip the zeros that a Hadamard transform has to work through.
+    is_sparse = sample.mean((sample.rows != 0).sum(axis=1)) <= SPARSE_DENSITY * data.d
+    hashes = is_sparse and p * hadamard_cost(ceil_power_of_two(width), 2) > convolution_cost(_smooth_below(m + 1), p)
+    node = "tensor_sketch" if hashes else "tensor_srht"
+    if m < FEWEST_SERIES_COLUMNS or (hashes and p == 1):
+        return SketchedMap(*shape, PLAIN_METHODS[node](dims, m, seed), node)
+    split = Split(sample, polynomial)
+    linear = not hashes and width <= m / 4 and split.share_of_linear_term * m >= width / 2
+    if method == "auto" and p > 2 and split.favours_recursion(linear):
+        return SketchedMap(*shape, RecursiveSketch(dims, m, seed, node=node), "recursive")
+    columns = _smooth_below(m) if hashes else m - (width if linear else 1)
+    return SeriesMap(*shape, PLAIN_METHODS[node](dims, columns, seed), "series", split.direction, linear)
+
+
+def _smooth_below(limit: int) -> int:
+    """The largest product of 2, 3 and 5 below `limit`. An FFT of 2047 takes three times as long as one of 2025."""
+    odd_parts = (3**i * 5**j for i in range(18) for j in range(12))
+    return max(odd << ((limit - 1) // odd).bit_length() - 1 for odd in odd_parts if odd < limit)
+
+
+@dataclass(frozen=True)
+class Split:
+    """The lifted sample, along its mean direction and across it, in units of its longest row."""
+
+    sample: Sample
+    polynomial: PolynomialKernel
+
+    @cached_property
+    def _scaled(self) -> tuple[Sample, float, float]:
+        """The sample with its largest entry 1, and the gain and constant that lift it to entries of at most 1."""
+        rows, gain, constant = self.sample.rows, self.polynomial.gain, self.polynomial.constant
+        peak = max(rows.max(), -rows.min()) or 1.0
+        unit = max(gain * peak, constant) or 1.0
+        return Sample(rows / peak, self.sample.weights), gain * peak / unit, constant / unit
+
+    @cached_property
+    def squares(self) -> np.ndarray:
+        sample, gain, constant = self._scaled
+        return gain**2 * squared_norms(sample.rows) + constant**2
+
+    def _tamed(self, power: float) -> Sample:
+        return self._scaled[0].without_pull_of_outliers(np.sqrt(self.squares), power)
+
+    @cached_property
+    def direction(self) -> np.ndarray:
+        sample, gain, constant = self._tamed(2), *self._scaled[1:]
+        mean = np.append(gain * sample.mean(sample.rows), [constant] if self.polynomial.coef0 else [])
+        length = np.linalg.norm(mean)
+        # Any unit vector keeps the series unbiased.
+        return mean / length if length > 1e-100 else np.full(len(mean), len(mean) ** -0.5)
+
+    @cached_property
+    def along(self) -> np.ndarray:
+        sample, gain, constant = self._scaled
+        return gain * sample.products_with(self.direction[: sample.rows.shape[1]]) + constant * self.direction[-1]
+
+    @property
+    def share_of_linear_term(self) -> float:
+        """Of all that would be sketched: ``E[w_1² ‖r‖²]`` over the sum of ``E[w_k² ‖r‖^2k]`` from k = 1."""
+        p, longest, sample = self.polynomial.degree, self.squares.max() or 1.0, self._tamed(2 * self.polynomial.degree)
+        along, whole = self.along**2 / longest, self.squares / longest
+        sketched = sample.mean(whole**p - along**p)
+        return sample.mean(p * along ** (p - 1) * (whole - along)) / sketched if sketched > 0 else 0.0
+
+    def favours_recursion(self, linear: bool) -> bool:
+        """Compares the two variances, summed over pairs of rows, as they are for complex Gaussian samples."""
+        p, (sample, gain, constant) = self.polynomial.degree, self._scaled
+        chosen, longest = spread_evenly(len(self.along), PAIRED_ROWS), self.squares.max() or 1.0
+        inner = (gain**2 * inner_products(sample.rows[chosen]) + constant**2) / longest
+        along, weights = self.along[chosen] / longest**0.5, self._tamed(2 * p).weights[chosen]
+        # A large kernel matrix is nearly all off its diagonal, so a row paired with itself counts for little.
+        pair_weights = np.outer(weights, weights) * np.where(
+            inner**2 >= (1 - 1e-9) * np.outer(*[np.diag(inner)] * 2), 1 / 8, 1
+        )
+        series, recursion = _series_variance(inner, along, p, linear), _recursion_variance(inner, p)
+        # Recursion takes longer, so it has to be clearly better.
+        return bool(1.25 * np.sum(pair_weights * recursion) < np.sum(pair_weights * series))
+
+
+def _series_variance(inner: np.ndarray, along: np.ndarray, p: int, linear: bool) -> np.ndarray:
+    """m times the variance for each pair: Horner's rule, applied to the moments of one sample z."""
+    rest = inner - np.outer(along, along)
+    squares = np.diag(rest)
+    norms = np.outer(squares, squares)
+    # E[z_x conj z_y], E[|z_x|² |z_y|²] and E[(z_x conj z_y)²]
+    mean, fourth, square = np.zeros((3, *inner.shape))
+    for k in range(p, 0, -1):
+        w = np.zeros_like(along) if linear and k == 1 else math.comb(p, k) ** 0.5 * along ** (p - k)
+        pair, mixed = np.outer(w, w), np.outer(w**2, np.diag(mean))
+        fourth = (fourth + mixed + mixed.T + 2 * pair * mean + pair**2) * (norms + rest**2)
+        square = (square + 4 * pair * mean + pair**2) * 2 * rest**2
+        mean = (mean + pair) * rest
+    return fourth + square - 2 * mean**2
+
+
+def _recursion_variance(inner: np.ndarray, p: int) -> np.ndarray:
+    """The same for the tree: each node's own variance, times the kernel of the factors outside it."""
+    norms, squares, total = np.outer(*[np.diag(inner)] * 2), inner**2, np.zeros_like(inner)
+
+    def add_node(_: int, sizes: list[int]) -> int:
+        fourth = np.prod([norms**size + squares**size for size in sizes], axis=0)
+        total[:] += (fourth + 2 * squares ** sum(sizes)) * squares ** (p - sum(sizes))
+        return sum(sizes)
+
+    fold_tree([1] * p, add_node)
+    return total

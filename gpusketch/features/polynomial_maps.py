@@ -1,0 +1,189 @@
+"""Maps for ``(γ⟨x, y⟩ + c)^p``, which is ``⟨x', y'⟩^p`` for the lifted rows ``x' = [√γ x, √c]``."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpusketch.dispatch.primitive import as_dense
+from gpusketch.dispatch.primitives.features import monomials
+from gpusketch.dispatch.primitives.hadamard import hadamard_product
+from gpusketch.dispatch.primitives.hashing import tensor_sketch
+from gpusketch.dispatch.staging import on_device, with_data_type
+from gpusketch.features.feature_map import FeatureMap
+from gpusketch.features.rows import inner_products
+from gpusketch.sketches.base import Sketch
+from gpusketch.sketches.hadamard import TensorSRHT
+from gpusketch.sketches.hashing import TensorSketch
+from gpusketch_kernels.plan import Array, Device
+from gpusketch_kernels.sparse import SparseRows
+from gpusketch_kernels.tables import HadamardTables, HashTables, MomentTables, MonomialTables
+
+
+@dataclass(frozen=True)
+class PolynomialKernel:
+    degree: int
+    gamma: float
+    coef0: float
+
+    @property
+    def gain(self) -> float:
+        return self.gamma**0.5
+
+    @property
+    def constant(self) -> float:
+        return self.coef0**0.5
+
+    def lifted_width(self, d: int) -> int:
+        return d + (self.coef0 != 0)
+
+
+@dataclass(frozen=True, eq=False)
+class PolynomialMap(FeatureMap):
+    polynomial: PolynomialKernel
+
+    def kernel(self, rows: Any) -> np.ndarray:
+        return (self.polynomial.gamma * inner_products(rows) + self.polynomial.coef0) ** self.polynomial.degree
+
+    def _log2_of_largest_value(self, squared_norm: float) -> float:
+        # Some kernels apply the gain late. A factor is at most the sum of a row's entries, each times up to 16.
+        square = max(1, self.polynomial.gamma) * squared_norm + self.polynomial.coef0
+        return self.polynomial.degree * math.log2(1 + 256 * max(self.d + 1, self.m) * square) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class ExactMap(PolynomialMap):
+    """Every monomial of x', times the root of its multinomial coefficient. Columns left over are zero."""
+
+    method = "exact"
+
+    @cached_property
+    def _tables(self) -> MonomialTables:
+        width = self.polynomial.lifted_width(self.d)
+        columns = np.arange(width)[None]
+        coefficients, repeats = np.ones(width), np.ones(width)
+        for order in range(2, self.polynomial.degree + 1):  # extend each monomial by its last column or a later one
+            counts = width - columns[-1]
+            parents = np.repeat(np.arange(len(counts)), counts)
+            steps = np.arange(len(parents)) - np.repeat(np.cumsum(counts) - counts, counts)
+            columns = np.vstack([columns[:, parents], columns[-1, parents] + steps])
+            repeats = np.where(steps == 0, repeats[parents] + 1, 1)
+            coefficients = coefficients[parents] * order / repeats
+        lift = self.polynomial.gain, self.polynomial.constant
+        return MonomialTables(np.ascontiguousarray(columns, np.int32), np.sqrt(coefficients), self.m, *lift)
+
+    def _write(self, device: Device, x: Array, moments: Array, out: Array) -> None:
+        monomials(device, self._tables, [x], out)
+
+
+@dataclass(frozen=True, eq=False)
+class SketchedMap(PolynomialMap):
+    """A sketch of ``x' ⊗ … ⊗ x'``."""
+
+    sketch: Sketch
+    name: str
+
+    @property
+    def method(self) -> str:
+        return self.name
+
+    def _lifting_tables(self, direction: np.ndarray | None = None) -> Any:
+        """The sketch's tables, for a kernel that lifts each row as it reads it."""
+        assert isinstance(self.sketch, TensorSRHT | TensorSketch)
+        own = self.sketch.kernel_tables
+        gain, constant = own.gain * self.polynomial.gain, own.gain * self.polynomial.constant
+        return replace(own, gain=gain, constant=constant, direction=None if direction is None else own.gain * direction)
+
+    @cached_property
+    def _tables(self) -> HadamardTables | HashTables | None:
+        """None if the sketch has no such kernel."""
+        is_convolution = isinstance(self.sketch, TensorSketch) and self.polynomial.degree > 1
+        return self._lifting_tables() if is_convolution or isinstance(self.sketch, TensorSRHT) else None
+
+    def _run(self, device: Device, x: Array, out: Array, terms: Array | None = None) -> None:
+        primitive = hadamard_product if isinstance(self._tables, HadamardTables) else tensor_sketch
+        primitive(device, self._tables, [x] * self.polynomial.degree, out, terms)
+
+    @property
+    def _copies_rows(self) -> bool:
+        return self._tables is None and (self.polynomial.gamma, self.polynomial.coef0) != (1, 0)
+
+    def _workspace_values_per_row(self, x: Array) -> int:
+        stored = 4 * x.data.shape[0] // max(x.shape[0], 1) if isinstance(x, SparseRows) else 2 * self.d
+        return 16 + stored * self._copies_rows
+
+    def _write(self, device: Device, x: Array, moments: Array, out: Array) -> None:
+        if self._tables is not None:
+            self._run(device, x, out)
+        else:
+            lifted = _lifted(device, x, self.polynomial, moments.dtype) if self._copies_rows else x
+            self.sketch.sketch_rows(device, [lifted] * self.polynomial.degree, out)
+
+
+def _lifted(device: Device, x: Array, polynomial: PolynomialKernel, real: np.dtype) -> Array:
+    xp, (n_rows, d) = device.xp, x.shape
+    if not isinstance(x, SparseRows):
+        lifted = device.empty((n_rows, polynomial.lifted_width(d)), real)
+        xp.multiply(as_dense(device, x, real), polynomial.gain, out=lifted[:, :d])
+        lifted[:, d:] = polynomial.constant
+        return lifted
+    own = with_data_type(x, real).trimmed()
+    if not polynomial.coef0:
+        return replace(own, data=own.data * polynomial.gain)
+    rows, columns, values = own.coordinates(xp)
+    size, places = values.shape[0] + n_rows, xp.arange(values.shape[0]) + rows  # each row ends in a new entry
+    data, indices = xp.full(size, polynomial.constant, real), xp.full(size, d, np.int64)
+    data[places], indices[places] = values * polynomial.gain, columns
+    return SparseRows(data, indices, own.indptr + xp.arange(n_rows + 1), d + 1)
+
+
+@dataclass(frozen=True, eq=False)
+class SeriesMap(SketchedMap):
+    """Splits each row along the unit `direction` u that the data shares, and sketches only the rest.
+
+    With ``a = ⟨x', u⟩`` and ``r = x' - a u``, the kernel is ``Σ_k C(p, k) (a_x a_y)^(p-k) ⟨r_x, r_y⟩^k``. For
+    ``w_k = √C(p, k) a^(p-k)`` and independent sketches ``s_k`` of r, Horner's rule puts all terms in the same columns:
+
+        z = s_1 ∘ (w_1 + s_2 ∘ (w_2 + … + s_p w_p))
+
+    Cross terms have zero mean, so it is unbiased for any x, and no columns lie idle when the data shifts. The
+    columns after the sketch's hold ``w_0``, or if `linear`, ``w_0 u + w_1 r``: as r is normal to u, that is
+    terms 0 and 1 exactly.
+    """
+
+    direction: np.ndarray
+    linear: bool
+
+    @cached_property
+    def _tables(self) -> HadamardTables | HashTables:
+        tables = self._lifting_tables(self.direction)
+        return replace(tables, exact=True) if self.linear else tables
+
+    @cached_property
+    def _moment_tables(self) -> MomentTables:
+        return MomentTables(self.polynomial.gain * self.direction[: self.d])
+
+    def _workspace_values_per_row(self, x: Array) -> int:
+        return 16 + 2 * self.polynomial.degree
+
+    def _powers_and_coefficients(self) -> np.ndarray:
+        """Of a in each of the kernel's terms: ``[a, w_1, …, w_p]``, and then ``[w_0, w_1]`` if `linear`."""
+        p = self.polynomial.degree
+        weights = [(p - k, math.comb(p, k) ** 0.5) for k in range(p + 1)]
+        if not self.linear:
+            return np.array([(1, 1), *weights[1:]]).T
+        # The kernel has u and r only as shrunk by the gain of complex signs.
+        exact = [(power, coefficient * 2**0.5) for power, coefficient in weights[:2]]
+        return np.array([(1, 1), (0, 0), *weights[2:], *exact]).T
+
+    def _write(self, device: Device, x: Array, moments: Array, out: Array) -> None:
+        real, width = moments.dtype, self.sketch.m
+        table = on_device(
+            device, self._tables, ("terms", real), lambda: self._powers_and_coefficients().astype(real, order="C")
+        )
+        along = moments[:, :1] + self.polynomial.constant * float(self.direction[-1])
+        self._run(device, x, out if self.linear else out[:, :width], along ** table[0] * table[1])
+        if not self.linear:
+            out[:, width:] = along**self.polynomial.degree / (self.m - width) ** 0.5

@@ -1,0 +1,59 @@
+"""The estimator for the Gaussian kernel."""
+
+from typing import Any
+
+from gpusketch.features.estimator import FeatureEstimator, seed_from
+from gpusketch.features.fourier_map import FourierMap, fit_fourier
+from gpusketch.features.rows import TrainingRows
+
+
+class RBFSketch(FeatureEstimator):
+    """Features whose inner products approximate ``exp(-gamma ‖x - y‖²)``.
+
+    They are Fourier features from Hadamard transforms, so a row costs ``n_components · log(n_features)`` and
+    not their product. The low terms of the kernel's series around the data's centre are exact.
+
+    Parameters
+    ----------
+    gamma : float or "scale"
+        "scale" is ``1 / (n_features * X.var())``, as in scikit-learn.
+    n_components : int
+        The width of the output. `kernel_error` tells what it buys.
+    random_state : int, RandomState, Generator or None
+    device : "cuda", "cuda:N", "cpu" or None
+        A GPU to stream host data through. Data that is on a GPU is always transformed there.
+
+    Attributes
+    ----------
+    gamma_ : float
+        The value in use.
+
+    Examples
+    --------
+    >>> import gpusketch as gs
+    >>> from sklearn.datasets import load_digits
+    >>> X = load_digits().data
+    >>> gs.RBFSketch(random_state=0).fit(X).kernel_error(X) < 0.04
+    True
+    """
+
+    map_: FourierMap
+
+    def __init__(
+        self,
+        gamma: float | str = "scale",
+        n_components: int = 1024,
+        random_state: Any = None,
+        device: str | None = None,
+    ) -> None:
+        self.gamma = gamma
+        self.n_components = n_components
+        self.random_state = random_state
+        self.device = device
+
+    def _fit_map(self, data: TrainingRows) -> FourierMap:
+        return fit_fourier(data, self.gamma, self.n_components, seed_from(self.random_state))
+
+    @property
+    def gamma_(self) -> float:
+        return self.map_.gamma

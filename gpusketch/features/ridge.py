@@ -1,0 +1,285 @@
+"""Ridge regression and classification on features that are never held all at once."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin, clone
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, column_or_1d
+
+from gpusketch.arguments import ArgumentError, finite_number, one_of
+from gpusketch.dispatch.arrays import kind_of
+from gpusketch.dispatch.arrays.numpy import NUMPY
+from gpusketch.dispatch.devices import gpu_for_host_data
+from gpusketch.dispatch.operands import Operands
+from gpusketch.dispatch.primitive import as_dense
+from gpusketch.dispatch.ranges import traced
+from gpusketch.features.estimator import FeatureEstimator, require_fitted, validated
+from gpusketch.features.feature_map import upload
+from gpusketch.features.normal_equations import NormalEquations
+from gpusketch.features.rows import matrix_operands
+from gpusketch_kernels.dtypes import FLOAT64, accumulator
+from gpusketch_kernels.plan import Array, Device, row_tiles
+
+# In float64. Each tile rereads the whole Gram matrix, so it needs a few thousand rows to keep BLAS busy.
+TILE_BYTES = 96 << 20
+
+
+def _on_host(values: Any) -> Any:
+    kind = kind_of(values)
+    with kind.activate():
+        return values if kind is NUMPY else kind.device.download(kind.view(values))
+
+
+def _checked_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    weights = np.asarray(_on_host(sample_weight), np.float64)
+    if weights.shape not in ((), (n_rows,)):
+        raise ValueError(f"sample_weight must have shape ({n_rows},), got {weights.shape}")
+    if not np.isfinite(weights).all() or (weights < 0).any():
+        raise ValueError("sample_weight must be finite and not negative")
+    return np.broadcast_to(weights, (n_rows,))
+
+
+class _StreamingRidge(BaseEstimator):
+    features_: FeatureEstimator
+    equations_: NormalEquations
+
+    def __init__(self, features: FeatureEstimator, alpha: float = 1.0, *, fit_intercept: bool = True) -> None:
+        self.features = features
+        self.alpha = alpha
+        self.fit_intercept = fit_intercept
+
+    def _require_targets(self, y: Any) -> Any:
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+        return _on_host(y)
+
+    def _learn(
+        self, X: Any, y: np.ndarray, encode: Callable[[np.ndarray], np.ndarray], sample_weight: Any, *, restart: bool
+    ) -> None:
+        """`encode` turns a run of `y` into a matrix of targets."""
+        settings = finite_number("alpha", self.alpha), one_of("fit_intercept", self.fit_intercept, (True, False))
+        if not isinstance(self.features, FeatureEstimator):
+            raise ArgumentError(f"features must be one of gpusketch's feature estimators, got {self.features!r}")
+        if restart:
+            vars(self).pop("equations_", None)
+        X = validated(self, X, reset=restart)
+        if len(y) != X.shape[0]:
+            raise ValueError(f"X and y have inconsistent numbers of samples: {X.shape[0]} and {len(y)}")
+        weights = _checked_weights(sample_weight, len(y))
+        if restart:
+            if weights is not None and not weights.any():
+                raise ValueError("sample_weight is all zero")
+            self.features_ = clone(self.features).fit_weighted(X, weights)
+        equations = NormalEquations(self.features_.map_.m, encode(y[:1]).shape[1]) if restart else self.equations_
+        with self._tiles_of(X) as (_, device, tiles):
+            batch = equations.accumulating(device)
+            for tile, features in tiles:
+                batch.add(features, encode(y[tile]), None if weights is None else weights[tile])
+            batch.commit()
+        self.equations_, self._settings = equations, settings
+
+    @contextmanager
+    def _tiles_of(self, X: Any) -> Iterator[tuple[Operands, Device, Iterator[tuple[slice, Array]]]]:
+        """The features of X, a tile at a time, on the device where they are made."""
+        kind, feature_map = kind_of(X), self.features_.map_
+        gpu = gpu_for_host_data(self.features_.device) if kind.device.limits is None else None
+        with (gpu or kind).activate():
+            operands, device = matrix_operands(kind, X), gpu or kind.device
+            (x,) = operands.inputs
+
+            def tiles() -> Iterator[tuple[slice, Array]]:
+                dtype, row_values = (
+                    self.features_.result_type(x.dtype, operands.dtype),
+                    feature_map.m + bool(gpu) * feature_map.d,
+                )
+                for tile in row_tiles(x.shape[0], row_values * FLOAT64.itemsize, TILE_BYTES):
+                    features = device.empty((tile.stop - tile.start, feature_map.m), dtype)
+                    feature_map.write(device, upload(gpu, x[tile]) if gpu else x[tile], features, tile.start)
+                    yield tile, features
+
+            yield operands, device, tiles()
+
+    def _scores(self, X: Any, squeeze: bool) -> Any:
+        X = validated(self, X, reset=False)
+        coefficients, intercepts = self._solution
+        with self._tiles_of(X) as (operands, device, tiles):
+            shape = (X.shape[0],) if squeeze else (X.shape[0], len(intercepts))
+            result, target = operands.allocate(shape, dtype=accumulator(operands.dtype))
+            weights, offsets = device.xp.asarray(coefficients).T, device.xp.asarray(intercepts)
+            for tile, features in tiles:
+                # In float64: at a small alpha, large coefficients cancel.
+                scores = (as_dense(device, features, FLOAT64) @ weights + offsets).reshape(target[tile].shape)
+                operands.device.copy(target[tile], scores if device is operands.device else device.download(scores))
+        return result
+
+    @property
+    def _solution(self) -> tuple[np.ndarray, np.ndarray]:
+        """Solved when first needed, so that a run of `partial_fit` calls pays for it once."""
+        require_fitted(self)
+        return self.equations_.solve(*self._settings)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "equations_" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+class SketchedRidge(MultiOutputMixin, RegressorMixin, _StreamingRidge):
+    """Ridge regression on kernel features, in memory that does not grow with the number of rows.
+
+    It gives the model of ``make_pipeline(features, Ridge(alpha))``, from sums built up a tile at a time.
+
+    Parameters
+    ----------
+    features : PolynomialSketch, PolynomialCountSketch or RBFSketch
+        A clone is fitted on X, or on the first batch. With its ``device="cuda"``, the sums are built there too.
+    alpha : float, at least 0
+    fit_intercept : bool
+
+    Attributes
+    ----------
+    features_ : the fitted clone
+    coef_ : float64 array of shape (n_components,) or (n_targets, n_components)
+    intercept_ : float, or array of shape (n_targets,)
+
+    Examples
+    --------
+    >>> import numpy as np, gpusketch as gs
+    >>> X = np.random.default_rng(0).normal(size=(500, 3))
+    >>> model = gs.SketchedRidge(gs.PolynomialSketch(n_components=16), alpha=1e-6).fit(X, X[:, 0] * X[:, 1])
+    >>> model.predict([[2.0, 3.0, 1.0]]).round(3)
+    array([6.])
+    """
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, restart: bool) -> Self:
+        y = check_array(self._require_targets(y), ensure_2d=False, input_name="y", ensure_min_samples=0)
+        if not restart and y.shape[1:] != self._target_shape:
+            raise ValueError(f"each row of y must have shape {self._target_shape}, as before, got {y.shape[1:]}")
+        self._learn(X, y, lambda run: run[:, None] if run.ndim == 1 else run, sample_weight, restart=restart)
+        self._target_shape: tuple[int, ...] = y.shape[1:]
+        return self
+
+    @traced
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit on X of shape (n_samples, n_features), and y of shape (n_samples,) or (n_samples, n_targets)."""
+        self._fit(X, y, sample_weight, restart=True).equations_.solve(*self._settings)
+        return self
+
+    @traced
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add a batch. The model is then exactly that of all rows so far, on the first batch's feature map."""
+        return self._fit(X, y, sample_weight, restart=not self.__sklearn_is_fitted__())
+
+    @traced
+    def predict(self, X: Any) -> Any:
+        """Predictions, of the same kind and on the same device as X."""
+        require_fitted(self)
+        return self._scores(X, squeeze=not self._target_shape)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The coefficient of determination, R²."""
+        return r2_score(_on_host(y), _on_host(self.predict(X)), sample_weight=_on_host(sample_weight))
+
+    @property
+    def coef_(self) -> np.ndarray:
+        return self._solution[0].reshape(*self._target_shape, -1)
+
+    @property
+    def intercept_(self) -> Any:
+        return self._solution[1].reshape(self._target_shape)[()]
+
+
+class SketchedRidgeClassifier(ClassifierMixin, _StreamingRidge):
+    """`SketchedRidge` on targets of ±1, one for each class against the rest, as scikit-learn's RidgeClassifier.
+
+    Attributes
+    ----------
+    classes_ : array of shape (n_classes,)
+    coef_ : float64 array of shape (n_classes, n_components), with one row for two classes
+    intercept_ : array with one value for each row of `coef_`
+
+    Examples
+    --------
+    >>> import gpusketch as gs
+    >>> from sklearn.datasets import load_digits
+    >>> X, y = load_digits(return_X_y=True)
+    >>> model = gs.SketchedRidgeClassifier(gs.RBFSketch(random_state=0), alpha=0.01).fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.98
+    True
+    """
+
+    classes_: np.ndarray
+
+    def _labels(self, y: Any) -> np.ndarray:
+        labels = check_array(
+            self._require_targets(y), ensure_2d=False, dtype=None, input_name="y", ensure_min_samples=0
+        )
+        labels = column_or_1d(labels, warn=True)
+        check_classification_targets(labels)
+        return labels
+
+    def _fit(self, X: Any, labels: np.ndarray, classes: np.ndarray, sample_weight: Any, restart: bool) -> Self:
+        if not (known := np.isin(labels, classes)).all():
+            raise ValueError(f"y holds the label {labels[known.argmin()]!r}, which is not among the classes {classes}")
+        scored = classes[1:] if len(classes) == 2 else classes
+        self._learn(X, labels, lambda run: np.where(run[:, None] == scored, 1.0, -1.0), sample_weight, restart=restart)
+        self.classes_ = classes
+        return self
+
+    @traced
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit on X of shape (n_samples, n_features), and labels y of shape (n_samples,)."""
+        labels = self._labels(y)
+        self._fit(X, labels, np.unique(labels), sample_weight, restart=True).equations_.solve(*self._settings)
+        return self
+
+    @traced
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Add a batch. The first call must be given all `classes`."""
+        restart = not self.__sklearn_is_fitted__()
+        if restart and classes is None:
+            raise ValueError("classes must be passed on the first call to partial_fit")
+        classes = self.classes_ if classes is None else np.unique(_on_host(classes))
+        if not restart and not np.array_equal(classes, self.classes_):
+            raise ValueError(f"classes must be {self.classes_}, as on the first call, got {classes}")
+        return self._fit(X, self._labels(y), classes, sample_weight, restart)
+
+    @traced
+    def decision_function(self, X: Any) -> Any:
+        """A score for each class, or for two classes that of the second, of the same kind and device as X."""
+        require_fitted(self)
+        return self._scores(X, squeeze=len(self.classes_) == 2)
+
+    @traced
+    def predict(self, X: Any) -> Any:
+        """Labels: of the same kind and device as X if they are numbers, else a NumPy array."""
+        scores = self.decision_function(X)
+        kind, scores = kind_of(scores), _on_host(scores)
+        labels = self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)]
+        if kind is NUMPY or labels.dtype.kind not in "biuf":
+            return labels
+        with kind.activate():
+            result = kind.empty(labels.shape, labels.dtype)
+            kind.view(result)[...] = kind.device.xp.asarray(labels)
+        return result
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy."""
+        return accuracy_score(_on_host(y), _on_host(self.predict(X)), sample_weight=_on_host(sample_weight))
+
+    @property
+    def coef_(self) -> np.ndarray:
+        return self._solution[0]
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        return self._solution[1]

@@ -1,0 +1,139 @@
+"""The rows that a feature map is fitted on or applied to."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpusketch.dispatch.arrays import Kind, is_sparse
+from gpusketch.dispatch.operands import Operands, float_type
+from gpusketch.dispatch.primitives.moments import row_moments
+from gpusketch_kernels.dtypes import accumulator
+from gpusketch_kernels.plan import Array, Device, row_tiles
+from gpusketch_kernels.sparse import SparseRows
+from gpusketch_kernels.tables import MomentTables
+
+# A fit looks at this many rows, or at fewer very wide ones.
+MOST_SAMPLED, FEWEST_SAMPLED, SAMPLED_VALUES = 1024, 256, 1 << 22
+
+
+def matrix_operands(kind: Kind, x: Any) -> Operands:
+    """Call it inside ``kind.activate()``."""
+    if is_sparse(x) and not (x := x.tocsr()).has_canonical_format:  # a row's norm needs each column once
+        x = x.tocsr(copy=True)
+        x.sum_duplicates()
+    return Operands(kind, [x])
+
+
+def moments_of(device: Device, tables: MomentTables, x: Array, real: np.dtype) -> Array:
+    moments = device.empty((x.shape[0], 2), real)
+    row_moments(device, tables, [x], moments)
+    return moments
+
+
+def first_non_finite(device: Device, x: Array) -> tuple[int, int] | None:
+    """The row and column of the first NaN or infinity."""
+    xp = device.xp
+    if isinstance(x, SparseRows):
+        rows, columns, values = x.coordinates(xp)
+        finite = xp.isfinite(values)
+        return None if finite.all() else (int(rows[finite.argmin()]), int(columns[finite.argmin()]))
+    for tile in row_tiles(x.shape[0], x.shape[1], device.workspace_bytes):
+        if not (finite := xp.isfinite(x[tile])).all():
+            row, column = divmod(int(finite.argmin()), x.shape[1])
+            return tile.start + row, column
+    return None
+
+
+def require_finite(device: Device, x: Array, first_row: int = 0) -> None:
+    if place := first_non_finite(device, x):
+        raise ValueError(f"X contains NaN or infinity, first at row {first_row + place[0]}, column {place[1]}")
+
+
+def to_host(device: Device, x: Array, rows: np.ndarray) -> Any:
+    """Some rows, in float64: a NumPy array or a SciPy CSR array."""
+    xp, chosen = device.xp, device.xp.asarray(rows)
+    if not isinstance(x, SparseRows):
+        return device.download(x[chosen]).astype(np.float64, copy=False)
+    from scipy.sparse import csr_array
+
+    starts, ends = device.download(x.indptr[chosen]), device.download(x.indptr[chosen + 1])
+    indptr = np.concatenate([[0], np.cumsum(ends - starts)])
+    entries = xp.asarray(np.arange(indptr[-1]) + np.repeat(starts - indptr[:-1], ends - starts))
+    data, indices = device.download(x.data[entries]).astype(np.float64), device.download(x.indices[entries])
+    return csr_array((data, indices, indptr), shape=(len(rows), x.width))
+
+
+def spread_evenly(count: int, most: int) -> np.ndarray:
+    """Indices from all over, since real files are often sorted."""
+    return np.arange(min(count, most)) * count // min(count, most)
+
+
+def squared_norms(rows: Any) -> np.ndarray:
+    return rows.multiply(rows).sum(axis=1) if is_sparse(rows) else np.einsum("ij,ij->i", rows, rows)
+
+
+def inner_products(rows: Any) -> np.ndarray:
+    return (rows @ rows.T).toarray() if is_sparse(rows) else rows @ rows.T
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows on the host that stand for the data, whatever its storage and device. The weights add up to 1."""
+
+    rows: Any
+    weights: np.ndarray
+
+    def mean(self, values: Any) -> Any:
+        # Not by BLAS, whose threads would go on spinning against those of the next transform.
+        return self.weights @ values if is_sparse(values) else np.einsum("i,i...->...", self.weights, values)
+
+    def products_with(self, vector: np.ndarray) -> np.ndarray:
+        return self.rows @ vector if is_sparse(self.rows) else np.einsum("ij,j->i", self.rows, vector)
+
+    def without_pull_of_outliers(self, sizes: np.ndarray, power: float) -> "Sample":
+        """Rows over four times the median size count for less, by the excess to this `power`."""
+        limit = 4 * np.quantile(sizes, 0.5, weights=self.weights, method="inverted_cdf")
+        if limit == 0:
+            return self
+        weights = self.weights * (limit / np.maximum(sizes, limit)) ** power
+        return Sample(self.rows, weights / weights.sum())
+
+
+@dataclass(frozen=True)
+class TrainingRows:
+    device: Device
+    x: Array
+    weights: np.ndarray | None = None
+
+    @property
+    def d(self) -> int:
+        return self.x.shape[1]
+
+    @property
+    def real(self) -> np.dtype:
+        return accumulator(float_type(self.x.dtype))
+
+    def moments(self, tables: MomentTables) -> Iterator[tuple[slice, Array]]:
+        real = self.real
+        for tile in row_tiles(self.x.shape[0], 4 * real.itemsize, self.device.workspace_bytes):
+            yield tile, moments_of(self.device, tables, self.x[tile], real)
+
+    def require_finite(self) -> None:
+        if self.x.shape[0] == 0 or self.d == 0:
+            raise ValueError(f"fitting needs at least one row and one column, got shape {self.x.shape}")
+        for tile, moments in self.moments(MomentTables(np.zeros(self.d))):
+            if not self.device.xp.isfinite(moments).all():
+                require_finite(self.device, self.x[tile], tile.start)
+
+    def sample(self) -> Sample:
+        most = min(MOST_SAMPLED, max(FEWEST_SAMPLED, SAMPLED_VALUES // self.d))
+        if self.weights is None:
+            rows = spread_evenly(self.x.shape[0], most)
+            weights = np.ones(len(rows))
+        else:
+            rows = np.flatnonzero(self.weights)
+            rows = rows[spread_evenly(len(rows), most)]
+            weights = self.weights[rows]
+        return Sample(to_host(self.device, self.x, rows), weights / weights.sum())
