@@ -1,7 +1,7 @@
 """The one place that hands kernels and memory to CuPy."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from threading import Lock
@@ -109,6 +109,7 @@ class Gpu:
         self._launchers: dict[Kernel, Launcher] = {}
         self._fft_plans: dict[Any, Any] = {}
         self._fft_lock = Lock()
+        self._used_by_graphs: list[Any] = []
 
     @property
     def model(self) -> str:
@@ -116,6 +117,18 @@ class Gpu:
 
     def activate(self) -> AbstractContextManager[Any]:
         return self.xp.cuda.Device(self.index)
+
+    @contextmanager
+    def activate_for_capture(self) -> Iterator[None]:
+        """CuPy's pool would hand a workspace out again, while a graph still writes to it at each replay."""
+        allocate = self.xp.cuda.get_allocator()
+
+        def allocate_for_good(size: int) -> Any:
+            self._used_by_graphs.append(pointer := allocate(size))
+            return pointer
+
+        with self.activate(), self.xp.cuda.using_allocator(allocate_for_good):
+            yield
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
         return self.xp.empty(shape, dtype)
@@ -153,6 +166,8 @@ class Gpu:
                 if len(self._fft_plans) == MAX_FFT_PLANS:
                     del self._fft_plans[next(iter(self._fft_plans))]
             self._fft_plans[key] = plan  # last, as the most recently used
+            if self.is_capturing():
+                self._used_by_graphs.append(plan)
             plan.fft(source, target, CUFFT_FORWARD if forward else -CUFFT_FORWARD)
 
     def download(self, array: Array) -> np.ndarray:
@@ -162,7 +177,7 @@ class Gpu:
         return array.data.ptr
 
     def is_capturing(self) -> bool:
-        return self.xp.cuda.get_current_stream().is_capturing()
+        return self.xp.cuda.get_current_stream(self.index).is_capturing()
 
     def load(self, kernel: Kernel) -> Launcher:
         if kernel not in self._launchers:

@@ -1,6 +1,7 @@
 """What the dispatch layer knows of a kernel: the device it runs on, and a plan that it can bind and print."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -28,6 +29,8 @@ class Device(Protocol):
     limits: Limits | None
     """None on the CPU."""
     workspace_bytes: int
+
+    def activate(self) -> AbstractContextManager[Any]: ...
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array: ...
 

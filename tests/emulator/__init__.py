@@ -2,6 +2,7 @@
 
 machine.py     memory, devices, streams        cuda.py, runtime.cpp    CUDA C++ kernels
 arrays.py      device arrays                   triton.py, cufft.py     Triton kernels, cuFFT
+torch.py       tensors as CUDA tensors
 """
 
 import os
@@ -11,6 +12,7 @@ from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
+from gpusketch.dispatch.devices import available_gpus
 from tests.emulator import arrays, cuda, cufft, machine, triton
 
 
@@ -61,7 +63,12 @@ def is_installed():
     return isinstance(sys.modules.get("cupy"), _Mirror)
 
 
-def install():
+def install_unless_gpu():
+    if not available_gpus():
+        install()
+
+
+def install(interpret_triton=True):
     """From here on, ``import cupy`` gives the emulator. Call it before Triton is imported."""
     if is_installed():
         return
@@ -69,8 +76,9 @@ def install():
 
     from gpusketch_kernels.triton.kernel import TritonKernel
 
-    os.environ["TRITON_INTERPRET"] = "1"
-    TritonKernel.build = triton.build
+    if interpret_triton:
+        os.environ["TRITON_INTERPRET"] = "1"
+        TritonKernel.build = triton.build
     arrays.ndarray.real_attributes = frozenset(dir(real.ndarray))
     cupy = sys.modules["cupy"] = _Mirror("cupy", np, real)
     cupy.__version__, cupy.__spec__ = f"{real.__version__} (emulated)", real.__spec__
@@ -85,7 +93,8 @@ def install():
         Stream=machine.Stream,
         MemoryPointer=machine.MemoryPointer,
         UnownedMemory=machine.Memory,
-        get_current_stream=lambda: machine.state.stream,
+        get_current_stream=lambda device_id=-1: machine.state.stream,
+        get_allocator=lambda: machine.state.allocator or machine.allocate_from_pool,
         using_allocator=partial(machine.setting, "allocator"),
         runtime=SimpleNamespace(
             getDevice=lambda: machine.state.device,

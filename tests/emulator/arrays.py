@@ -45,8 +45,13 @@ def _to_host(argument):
 
 
 def on_device(function, *args, **kwargs):
-    with np.errstate(all="ignore"):
-        return to_device(function(*_to_host(args), **{name: _to_host(value) for name, value in kwargs.items()}))
+    call = np.errstate(all="ignore")(
+        partial(function, *_to_host(args), **dict(zip(kwargs, _to_host([*kwargs.values()]), strict=True)))
+    )
+    result = to_device(call())
+    if machine.state.stream.is_capturing() and (result is None or isinstance(result, ndarray)):
+        machine.enqueue(call if result is None else lambda: np.copyto(result.host, call()))
+    return result
 
 
 def _index(key):

@@ -101,10 +101,12 @@ class RawKernel:
             or self.max_dynamic_shared_size_bytes > machine.card().shared_bytes
         ):
             raise EmulatorError(f"{self.name} asks for more shared memory than it may have")
-        machine.note_launch(self.name, blocks, threads)
         if len(args) != len(self._parameters):
             raise EmulatorError(f"{self.name} takes {len(self._parameters)} arguments, got {len(args)}")
         values = [self._by_value(position, argument) for position, argument in enumerate(args)]
+        machine.launch(self.name, lambda: self._run(values, blocks, threads, shared_mem), blocks, threads)
+
+    def _run(self, values, blocks, threads, shared_mem):
         addresses = np.array([value.ctypes.data for value in values], np.uint64)
         regions = np.array([(start, end, 0, 0) for start, end in machine.regions()], np.uint64).reshape(-1, 4)
         launch = _Launch(

@@ -28,7 +28,9 @@ class Plan:
         for problem, occurs in problems.items():
             if occurs:
                 raise EmulatorError(f"cuFFT was given arrays with {problem}")
-        machine.note_launch("cuFFT")
+        machine.launch("cuFFT", lambda: self._run(a, out))
+
+    def _run(self, a, out):
         if self.forward:
             out.host[...] = scipy.fft.rfft(a.host)
         else:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 GUARD_BYTES = 512
+POISON = 0xFF
 # Larger allocations are left untouched, so that a test can address gigabytes that it never uses.
 MAX_POISONED_BYTES = 1 << 30
 
@@ -28,10 +29,16 @@ class Card(NamedTuple):
 CARDS = Card("Emulated H100", "90", 227 << 10, 132), Card("Emulated RTX 3060", "86", 99 << 10, 28)
 
 
+class Graph(list):
+    def launch(self, stream):
+        for step in self:
+            step()
+
+
 class Stream:
     def __init__(self, non_blocking=False, ptr=None):
         self.ptr = id(self) if ptr is None else ptr
-        self._capturing = False
+        self._graph = None
 
     @classmethod
     def from_external(cls, stream):
@@ -48,14 +55,14 @@ class Stream:
         note_wait()
 
     def begin_capture(self):
-        """Launches still run at once. Only what a capture forbids is emulated."""
-        self._capturing = True
+        self._graph = Graph()
 
     def end_capture(self):
-        self._capturing = False
+        graph, self._graph = self._graph, None
+        return graph
 
     def is_capturing(self):
-        return self._capturing
+        return self._graph is not None
 
 
 class _State(threading.local):
@@ -89,19 +96,18 @@ class MemoryPointer:
         self.mem, self.ptr, self.device_id = mem, mem.ptr + offset, mem.device_id
 
 
+def allocate_from_pool(size):
+    total = size + 3 * GUARD_BYTES
+    owner = np.empty(total, np.uint8) if size <= MAX_POISONED_BYTES else np.frombuffer(mmap.mmap(-1, total), np.uint8)
+    start = (owner.ctypes.data // GUARD_BYTES + 2) * GUARD_BYTES
+    return MemoryPointer(Memory(start, size, owner, state.device), 0)
+
+
 def allocate(size):
     """Fresh memory reads as NaN in every float type, so output that no kernel wrote cannot pass for right."""
-    if state.allocator is not None:
-        pointer = state.allocator(size)
-    else:
-        total = size + 3 * GUARD_BYTES
-        owner = (
-            np.empty(total, np.uint8) if size <= MAX_POISONED_BYTES else np.frombuffer(mmap.mmap(-1, total), np.uint8)
-        )
-        start = (owner.ctypes.data // GUARD_BYTES + 2) * GUARD_BYTES
-        pointer = MemoryPointer(Memory(start, size, owner, state.device), 0)
+    pointer = (state.allocator or allocate_from_pool)(size)
     if size <= MAX_POISONED_BYTES:
-        ctypes.memset(pointer.ptr, 0xFF, size)
+        ctypes.memset(pointer.ptr, POISON, size)
     return pointer
 
 
@@ -116,10 +122,18 @@ def card():
     return CARDS[state.device]
 
 
-def note_launch(name, blocks=1, threads=1):
+def launch(name, run, blocks=1, threads=1):
     if not (1 <= blocks < 2**31 and 1 <= threads <= 1024):
         raise EmulatorError(f"{name} cannot be launched as {blocks} blocks of {threads} threads")
     state.launches.append((name, state.stream.ptr))
+    enqueue(run)
+
+
+def enqueue(run):
+    if state.stream.is_capturing():
+        state.stream._graph.append(run)
+    else:
+        run()
 
 
 def note_wait():

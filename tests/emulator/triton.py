@@ -95,7 +95,9 @@ def build(kernel, gpu):
     _interpreter()
 
     def function(grid, block, args, shared_mem):
-        machine.note_launch(kernel.name, *grid, *block)
+        machine.launch(kernel.name, lambda: run(grid, args), *grid, *block)
+
+    def run(grid, args):
         flat, named = iter(args), {}
         for each in kernel.signature:
             values = [_as_tensor(each, next(flat)) for _ in range(each.repeats or 1)]

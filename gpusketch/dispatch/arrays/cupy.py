@@ -1,5 +1,6 @@
 """CuPy arrays, dense and sparse."""
 
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
@@ -11,8 +12,10 @@ class CupyKind:
     def __init__(self, index: int) -> None:
         self.device = gpu(index)
         self.name = f"a CuPy array on {self.device.name}"
-        self.activate = self.device.activate
         self.empty = self.device.empty
+
+    def activate(self) -> AbstractContextManager[Any]:
+        return self.device.activate_for_capture() if self.device.is_capturing() else self.device.activate()
 
     def view(self, array: Any) -> Any:
         return array

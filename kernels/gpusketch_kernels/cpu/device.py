@@ -1,5 +1,6 @@
 """The CPU as a device."""
 
+from contextlib import AbstractContextManager, nullcontext
 from math import prod
 
 import numpy as np
@@ -26,6 +27,9 @@ class Cpu:
     limits: Limits | None = None
     workspace_bytes = 16 << 20
     address = staticmethod(address_of)
+
+    def activate(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         return aligned_empty(shape, dtype) if prod(shape) > 1 << 14 else np.empty(shape, dtype)

@@ -29,7 +29,6 @@ class Convolution(CudaPlan):
     factors: int
     shifted: bool
     series: bool
-    tile_bytes: int = TILE_BYTES
 
     @classmethod
     def choose(cls, tables: HashTables, layout: Layout, limits: Limits) -> "Convolution":
@@ -44,7 +43,7 @@ class Convolution(CudaPlan):
     @property
     def rows_per_tile(self) -> int:
         """A multiple of four where possible, which keeps every tile of the output aligned."""
-        rows = self.tile_bytes // (4 * self.factors * self.frequencies * self.real.itemsize)
+        rows = TILE_BYTES // (4 * self.factors * self.frequencies * self.real.itemsize)
         return rows - rows % 4 or max(rows, 1)
 
     @property

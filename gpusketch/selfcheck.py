@@ -1,0 +1,103 @@
+"""Small calls that between them run every kernel, and the reference check over all of them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+import gpusketch as gs
+from gpusketch.dispatch import primitive
+from gpusketch.dispatch.config import checking_every_row
+from gpusketch_kernels.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, accumulator
+from gpusketch_kernels.plan import Device
+from gpusketch_kernels.triton.kernel import triton_is_installed
+
+ALL_TYPES = FLOAT32, FLOAT64, BFLOAT16, FLOAT16
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Seeded random matrices of one type on one device."""
+
+    device: Device
+    dtype: np.dtype
+
+    def dense(self, n_rows: int, width: int) -> Any:
+        values = np.random.default_rng([n_rows, width]).normal(0.5, size=(n_rows, width)) / width**0.5
+        return self.device.xp.asarray(values.astype(self.dtype))
+
+    def sparse(self, n_rows: int, width: int) -> Any:
+        matrix = scipy.sparse.random_array((n_rows, width), density=0.02, dtype=accumulator(self.dtype), rng=0).tocsr()
+        if self.device.limits is None:
+            return matrix
+        from cupyx.scipy.sparse import csr_matrix
+
+        return csr_matrix(matrix)
+
+
+def _power(sketch: Any, x: Any) -> Any:
+    return sketch(*[x] * len(sketch.dims))
+
+
+def _features(x: Any, **settings: Any) -> Any:
+    return gs.PolynomialSketch(coef0=1, random_state=0, **settings).fit_transform(x)
+
+
+Case = Callable[[Inputs], Any]
+
+WITH_TRITON: dict[str, Case] = {
+    "SRHT": lambda new: gs.SRHT(100, 37, 0)(new.dense(9, 100)),
+    "TensorSRHT": lambda new: _power(gs.TensorSRHT((784, 784), 2048, 0), new.dense(5, 784)),
+    "TensorSRHT, real": lambda new: gs.TensorSRHT((512, 256), 512, 0, signs="real")(
+        new.dense(9, 512), new.dense(9, 256)
+    ),
+    "series": lambda new: _features(new.dense(5, 64), degree=3, n_components=512, method="series"),
+    "projection": lambda new: _power(gs.TensorRandomProjection((96, 96), 200, 0), new.dense(130, 96)),
+}
+CASES: dict[str, Case] = {
+    **WITH_TRITON,
+    "fwht": lambda new: gs.fwht(new.dense(5, 1024)),
+    "fwht, long": lambda new: gs.fwht(new.dense(1, 1 << 16)),
+    "TensorSRHT, long": lambda new: gs.TensorSRHT((50, 40_000), 64, 0)(new.dense(2, 50), new.dense(2, 40_000)),
+    "CountSketch": lambda new: gs.CountSketch(20_000, 50, 0)(new.dense(3, 20_000)),
+    "CountSketch, tall": lambda new: gs.CountSketch(2000, 16, 0)(new.dense(2000, 24), axis=0),
+    "CountSketch, sparse": lambda new: gs.CountSketch(3000, 50, 0)(new.sparse(9, 3000)),
+    "TensorSketch, FFT": lambda new: _power(gs.TensorSketch((300, 300), 1000, 0), new.dense(5, 300)),
+    "TensorSketch, expanded": lambda new: _power(gs.TensorSketch((12, 12), 256, 0), new.dense(9, 12)),
+    "series, sparse": lambda new: _features(new.sparse(5, 5000), n_components=128),
+    "exact features": lambda new: _features(new.dense(9, 10), degree=3),
+    "RBF": lambda new: gs.RBFSketch(0.5, 601, 0).fit_transform(new.sparse(5, 200)),
+    "RBF, long": lambda new: gs.RBFSketch(0.5, 64, 0).fit_transform(new.dense(2, 17_000)),
+}
+
+
+class Outcome(NamedTuple):
+    case: str
+    kernels: str
+    dtype: np.dtype
+    error: float
+    """As a share of what rounding allows."""
+    mismatch: str | None
+
+
+def cases_for(device: Device, dtype: np.dtype) -> Iterator[tuple[str, str, Case]]:
+    """Each case with each setting of `kernels` that runs other code."""
+    for name, case in CASES.items():
+        yield name, "auto" if device.limits is None else "cuda", case
+        if device.limits is not None and name in WITH_TRITON and dtype != FLOAT64 and triton_is_installed():
+            yield name, "triton", case
+
+
+def check_every_kernel(device: Device, dtypes: tuple[np.dtype, ...] = ALL_TYPES) -> Iterator[Outcome]:
+    for dtype in dtypes:
+        for name, kernels, case in cases_for(device, dtype):
+            primitive.proven.clear()
+            try:
+                with device.activate(), gs.config_context(kernels=kernels), checking_every_row():
+                    case(Inputs(device, dtype))
+            except gs.KernelMismatchError as error:
+                yield Outcome(name, kernels, dtype, np.inf, str(error))
+            else:
+                yield Outcome(name, kernels, dtype, max(primitive.proven.values()), None)

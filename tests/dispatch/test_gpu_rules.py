@@ -1,0 +1,115 @@
+"""Streams, waiting, graphs, devices and 64-bit offsets."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import gpusketch as gs
+from tests.emulator import machine
+from tests.truth import FAMILIES, apply, assert_close, normal
+
+every_family = pytest.mark.parametrize("make", FAMILIES.values(), ids=FAMILIES)
+
+
+@pytest.mark.emulator
+@every_family
+def test_a_warm_call_never_waits(gpu_backend, make, rng):
+    pair, single = make((200, 200), 64), make((200,), 200)
+    x = gpu_backend.put(normal(rng, (3, 200)))
+    for call in (lambda: pair(x, x), lambda: pair.summed(x, x), lambda: single.adjoint(x), lambda: single(x)):
+        call()
+        waits = machine.state.waits
+        call()
+        assert machine.state.waits == waits
+
+
+@pytest.mark.emulator
+def test_a_warm_sparse_call_never_waits(cuda, rng):
+    x = cuda.put(scipy.sparse.random_array((5, 50), density=0.3, format="csr", dtype="f4", rng=rng))
+    for sketch in (gs.TensorSketch((50, 50), 16), gs.TensorSRHT((50, 50), 16)):
+        sketch(x, x)
+        waits = machine.state.waits
+        sketch(x, x)
+        assert machine.state.waits == waits
+
+
+@pytest.mark.emulator
+def test_tensor_srht_is_one_launch_on_the_callers_stream(gpu_backend, rng):
+    import cupy
+
+    sketch, x = gs.TensorSRHT((784,) * 3, 4096), gpu_backend.put(normal(rng, (2, 784)))
+    for stream in (cupy.cuda.Stream(), cupy.cuda.Stream()):
+        with stream, machine.setting("launches", []) as launches:
+            sketch(x, x, x)
+        expected = stream.ptr
+        if gpu_backend.library == "torch":
+            from tests.emulator.torch import TORCH_STREAM as expected
+        assert [on for _, on in launches] == [expected]
+
+
+@pytest.mark.parametrize("name", ["srht-complex", "tensor-sketch"])
+@pytest.mark.parametrize("kernels", ["cuda", "triton"])
+def test_graph_capture_postpones_the_check(cuda, name, kernels, rng):
+    import cupy
+
+    sketch, first, second = FAMILIES[name]((200, 200), 64), normal(rng, (3, 200)), normal(rng, (3, 200))
+    with cupy.cuda.Stream(non_blocking=True) as stream, gs.config_context(kernels=kernels, check="always"):
+        x = cuda.put(first)
+        out = sketch(x, x)
+        stream.begin_capture()
+        sketch(x, x, out=out)
+        graph = stream.end_capture()
+        x[...] = cuda.put(second)
+        graph.launch(stream)
+        assert_close(cuda.get(out), apply(sketch, second, second))
+
+
+@pytest.mark.hardware
+def test_a_replay_leaves_later_arrays_alone(cuda):
+    import cupy
+
+    sketch = gs.TensorSketch((200, 200), 512, 0)
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        x = cupy.ones((4, 200), "f4")
+        out = sketch(x, x)
+        stream.begin_capture()
+        sketch(x, x, out=out)
+        graph = stream.end_capture()
+        later = [cupy.zeros(4 * 2 * 514, "f4") for _ in range(4)]  # the size of the workspaces
+        graph.launch(stream)
+        assert not any(array.any() for array in later)
+
+
+@pytest.mark.emulator
+def test_capturing_a_first_use_says_what_to_do(cuda):
+    import cupy
+
+    x = cuda.put(np.ones(8))
+    with cupy.cuda.Stream(non_blocking=True) as stream, pytest.raises(RuntimeError, match="call it once beforehand"):
+        stream.begin_capture()
+        gs.SRHT(8, 8)(x)
+
+
+@pytest.mark.emulator
+def test_work_runs_on_the_card_that_holds_the_data(cuda, rng):
+    import cupy
+
+    sketch, host = gs.TensorSRHT((8192, 8192), 16, 0), normal(rng, (1, 8192))
+    with cupy.cuda.Device(1):
+        x = cuda.put(host)
+    with machine.setting("launches", []) as launches:
+        result = sketch(x, x)
+    assert result.data.device_id == 1 and len(launches) == 2  # this card has too little shared memory for one
+    assert_close(cuda.get(result), apply(sketch, host, host))
+    with pytest.raises(TypeError, match=r"cuda:1 and .* cuda:0"):
+        sketch(x, cuda.put(host))
+
+
+@pytest.mark.parametrize("name", ["srht-real", "tensor-sketch", "rademacher"])
+def test_a_row_that_starts_beyond_2_to_the_31(each_kernel, name, rng):
+    xp = pytest.importorskip(each_kernel.library)
+    sketch, rows = FAMILIES[name]((64,), 64), normal(rng, (3, 64), "f2")
+    wide = xp.empty((3, 2**30 + 64), "f2")
+    wide[:, :64] = each_kernel.put(rows)
+    sketch(wide[:, :64], out=wide[:, -64:])
+    assert_close(each_kernel.get(wide[:, -64:]), apply(sketch, rows))

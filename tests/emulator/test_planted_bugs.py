@@ -1,0 +1,97 @@
+"""The emulator catches what it is there to catch: faults planted in the shipped sources."""
+
+import importlib.util
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gpusketch as gs
+from gpusketch_kernels.cuda import kernel
+from gpusketch_kernels.gpu import Pointer, gpu
+from tests.emulator.machine import EmulatorError
+from tests.truth import normal
+
+pytestmark = [pytest.mark.emulator, pytest.mark.usefixtures("nothing_proven")]
+
+
+def _sketch_three_rows(backend, rng):
+    x = backend.put(normal(rng, (3, 1025)))[:, :1021]
+    gs.TensorSRHT((1021, 1021), 100, 0)(x, x)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "error", "message"),
+    [
+        ("  __syncthreads();\n  if constexpr", "  if constexpr", EmulatorError, "race in shared|unwritten shared"),
+        ("write<OUTPUTS>(first_row + first_slot + g", "write<OUTPUTS>(0", EmulatorError, "race in global"),
+        ("first_row + smaller(slot, last_slot)", "first_row + slot", EmulatorError, "out-of-bounds read"),
+        ("(first_slot + g <= last_slot)\n        outputs", "(true)\n        outputs", EmulatorError, "bounds write"),
+        ("int(input.vector_columns) & -PACK", "int(input.columns) & -PACK", EmulatorError, "misaligned"),
+        ("i < TRANSFORMS_PER_SOURCE;", "i < 1;", EmulatorError, "unwritten shared memory"),
+        ("outputs, long long n_rows", "outputs, int n_rows", EmulatorError, "argument 2 .* has the wrong type"),
+        ("item < GROUPS * chunks;", "item < GROUPS * chunks - 1;", gs.KernelMismatchError, "holds nan"),
+        ("z[g][i] *= scale", "z[g][i] *= scale * 1.001f", gs.KernelMismatchError, "kernels='reference'"),
+    ],
+    ids=["barrier", "race", "overread", "overrun", "alignment", "unset", "type", "unwritten", "scale"],
+)
+def test_cuda_faults(cuda, plant_in_cuda, right, wrong, error, message, rng):
+    plant_in_cuda("hadamard_product.cu", right, wrong)
+    with pytest.raises(error, match=message):
+        _sketch_three_rows(cuda, rng)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "error", "message"),
+    [
+        ("tl.minimum(first_row + line // TALL, n_rows - 1)", "first_row + line // TALL", EmulatorError, "bounds read"),
+        (" & (out_column < m)", "", EmulatorError, "out-of-bounds write"),
+        ("wanted = (first_row + slot < n_rows) & ", "wanted = ", EmulatorError, "race"),
+        ("(out_column < m)", "(out_column < m - 1)", gs.KernelMismatchError, "holds nan"),
+        ("INPUT_PARTS, PARTS)\n", "INPUT_PARTS, 1)\n", gs.KernelMismatchError, "kernels='cuda'"),
+    ],
+    ids=["overread", "overrun", "race", "unwritten", "precision"],
+)
+def test_triton_faults(cuda, plant_in_triton, right, wrong, error, message, rng):
+    plant_in_triton("hadamard_product_kernel", right, wrong)
+    with gs.config_context(kernels="triton"), pytest.raises(error, match=message):
+        _sketch_three_rows(cuda, rng)
+
+
+def test_a_false_promise_of_alignment(cuda, monkeypatch, rng):
+    monkeypatch.setattr("gpusketch.dispatch.primitive.VECTOR_BYTES", 4)
+    with gs.config_context(kernels="triton"), pytest.raises(EmulatorError, match="misaligned"):
+        _sketch_three_rows(cuda, rng)
+
+
+def test_launchers_refuse_an_array_of_the_wrong_type(cuda):
+    with pytest.raises(TypeError, match="takes an array of float32, got float64"):
+        Pointer(np.float32)(cuda.put(np.ones(3)))
+
+
+@pytest.fixture
+def plant_in_cuda(monkeypatch):
+    def plant(file, right, wrong):
+        read = kernel.read_source
+        assert right in read(file)
+        monkeypatch.setattr(
+            kernel, "read_source", lambda name: read(name).replace(right, wrong if name == file else right)
+        )
+        monkeypatch.setattr(gpu(0), "_launchers", {})
+
+    return plant
+
+
+@pytest.fixture
+def plant_in_triton(monkeypatch, tmp_path):
+    def plant(module, right, wrong):
+        name = f"gpusketch_kernels.triton.{module}"
+        source = Path(importlib.util.find_spec(name).origin).read_text(encoding="utf-8")
+        assert right in source
+        (tmp_path / "faulty.py").write_text(source.replace(right, wrong), encoding="utf-8")
+        spec = importlib.util.spec_from_file_location(name, tmp_path / "faulty.py")
+        monkeypatch.setitem(sys.modules, name, importlib.util.module_from_spec(spec))
+        spec.loader.exec_module(sys.modules[name])
+
+    return plant

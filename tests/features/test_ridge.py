@@ -1,0 +1,81 @@
+"""Streaming ridge against scikit-learn's on the same features."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+import scipy.sparse
+from sklearn.linear_model import Ridge, RidgeClassifier
+
+import gpusketch as gs
+
+FEATURES = gs.PolynomialSketch(coef0=1, n_components=96, random_state=0)
+
+
+@pytest.fixture
+def small_tiles(monkeypatch):
+    monkeypatch.setattr("gpusketch.features.ridge.TILE_BYTES", 50_000)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("alpha", [1.0, 1e-7])
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("targets", [(), (3,)])
+def test_matches_ridge(dtype, alpha, intercept, targets, digits, small_tiles, rng):
+    x, y, weights = digits[0][:400].astype(dtype), 100 + rng.normal(size=(400, *targets)), rng.integers(0, 4, 400)
+    model = gs.SketchedRidge(FEATURES, alpha, fit_intercept=intercept).fit(x, y, weights)
+    z = model.features_.transform(x).astype(float)
+    truth = Ridge(alpha, fit_intercept=intercept, solver="svd").fit(z, y, weights)
+    np.testing.assert_allclose(model.coef_, truth.coef_, atol=1e-7 * np.abs(truth.coef_).max(), strict=True)
+    np.testing.assert_allclose(model.intercept_, truth.intercept_, rtol=1e-7)
+    np.testing.assert_allclose(model.predict(x), truth.predict(z), rtol=1e-6)
+
+
+@pytest.mark.parametrize("classes", [["odd", "even"], [3, 1, 2]])
+def test_matches_ridge_classifier(backend, classes, digits, small_tiles):
+    x, y = digits[0][:80], np.array(classes)[digits[1][:80] % len(classes)]
+    model = gs.SketchedRidgeClassifier(FEATURES, 0.01).fit(backend.put(x), y)
+    truth = RidgeClassifier(0.01).fit(z := model.features_.transform(x), y)
+    np.testing.assert_allclose(backend.run(model.decision_function, x), truth.decision_function(z), atol=1e-9)
+    assert model.score(backend.put(x), y) == truth.score(z, y)
+
+
+def test_batches_give_the_model_of_all_rows(digits):
+    order = np.argsort(digits[1][:600])
+    x, y, model = digits[0][order], digits[1][order], gs.SketchedRidgeClassifier(FEATURES, 0.01)
+    for batch in np.split(np.arange(600), [1, 200, 200, 450]):
+        model.partial_fit(x[batch], y[batch], classes=range(10))
+    truth = RidgeClassifier(0.01).fit(model.features_.transform(x), y)
+    np.testing.assert_allclose(model.coef_, truth.coef_, atol=1e-8)
+
+
+def test_a_refused_batch_changes_nothing(digits, small_tiles):
+    x, y = digits[0][:300].copy(), digits[1][:300]
+    model, untouched = (gs.SketchedRidge(FEATURES).partial_fit(x, y) for _ in range(2))
+    x[-1, 0] = np.nan
+    with pytest.raises(ValueError, match="row 299"):
+        model.partial_fit(x, y)
+    np.testing.assert_array_equal(model.coef_, untouched.coef_)
+
+
+def test_no_penalty_on_dependent_features_gives_the_least_norm(rng):
+    x = rng.normal(size=(50, 3))
+    model = gs.SketchedRidge(gs.PolynomialSketch(n_components=20), 0).fit(x, x[:, 0] ** 2)
+    np.testing.assert_allclose(model.coef_, np.eye(20)[0], atol=1e-10)
+
+
+def test_sparse_host_data_through_a_gpu(digits, small_tiles):
+    x, y = digits[0][:70], digits[1][:70]
+    on_gpu = gs.SketchedRidge(gs.PolynomialSketch(**FEATURES.get_params() | {"device": "cuda"}))
+    got = on_gpu.fit(scipy.sparse.csr_array(x), y).predict(x)
+    np.testing.assert_allclose(got, gs.SketchedRidge(FEATURES).fit(x, y).predict(x), rtol=1e-9)
+
+
+def test_never_holds_the_feature_matrix(small_tiles, rng):
+    x = rng.normal(size=(50_000, 20))
+    gs.SketchedRidge(FEATURES).fit(x[:10], x[:10, 0])
+    tracemalloc.start()
+    gs.SketchedRidge(FEATURES).fit(x, x[:, 0])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4e6  # the features would take 38 MB
