@@ -4,6 +4,7 @@ import numpy as np
 import scipy.fft
 
 from tests.emulator import machine
+from tests.emulator.cuda import Counts
 from tests.emulator.machine import EmulatorError
 
 
@@ -31,6 +32,9 @@ class Plan:
         machine.launch("cuFFT", lambda: self._run(a, out))
 
     def _run(self, a, out):
+        if machine.state.counts is not None:  # the least that cuFFT can move
+            read, written = ({array.data.mem.ptr: array.nbytes} for array in (a, out))
+            machine.state.counts.append(Counts(read, written, np.empty((0, 2), int)))
         if self.forward:
             out.host[...] = scipy.fft.rfft(a.host)
         else:

@@ -40,7 +40,7 @@ def _cubin_by_nvrtc(kernel, capability):
         nvrtc.compileProgram(program, options)
     except nvrtc.NVRTCError:
         raise RuntimeError(f"{kernel.name} does not compile:\n{nvrtc.getProgramLog(program)}") from None
-    cubin = nvrtc.getCUBIN(program)
+    cubin = nvrtc.getCUBIN(program) + b"\0"  # CuPy takes the last byte for the end of a string
     nvrtc.destroyProgram(program)
     return cubin
 
@@ -68,7 +68,9 @@ def build(kernel, capability):
         file.write(cubin)
         file.flush()
         usage = subprocess.check_output([TOOLS / "cuobjdump", "--dump-resource-usage", file.name], text=True)
-        sass = subprocess.check_output([TOOLS / "nvdisasm", "--print-code", file.name], text=True)
+        sass = subprocess.check_output(
+            [TOOLS / "nvdisasm", "--print-code", file.name], text=True, stderr=subprocess.STDOUT
+        )
     registers, stack_bytes = map(int, re.search(r"REG:(\d+) STACK:(\d+)", usage).groups())
     instructions = Counter(re.findall(r"/\*[0-9a-f]{4,}\*/\s+(?:@!?\w+\s+)?([A-Z][\w.]*)", sass))
     return Build(kernel.name, capability, threads, registers, stack_bytes, shared_bytes, instructions)

@@ -1,6 +1,7 @@
 """Which kernels a call would load on each card. Importing this replaces CuPy for the whole process."""
 
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import gpusketch as gs
 from gpusketch.selfcheck import Inputs
@@ -15,26 +16,24 @@ machine.CARDS = CARDS = (
     machine.Card("B200", "100", 227 << 10, 148),
     machine.Card("RTX 5090", "120", 99 << 10, 170),
 )
-machine.POISON = 0  # nothing is launched, and estimators look at what they get back
 emulator.install(interpret_triton=False)
-
-_loaded = []
-
-
-def _record(_, kernel):
-    _loaded.append(kernel)
-    return lambda *arguments: None
-
-
-Gpu.load = _record
 
 
 def kernels_of(case, card, dtype, kernels):
-    _loaded.clear()
-    device = gpu(CARDS.index(card))
-    with device.activate(), gs.config_context(kernels=kernels, check="never"):
+    loaded, device = [], gpu(CARDS.index(card))
+
+    def record(_, kernel):
+        loaded.append(kernel)
+        return lambda *arguments: None
+
+    with (
+        patch.object(Gpu, "load", record),
+        patch.object(machine, "POISON", 0),  # nothing is launched, and estimators look at what they get back
+        device.activate(),
+        gs.config_context(kernels=kernels, check="never"),
+    ):
         case(Inputs(device, dtype))
-    return list(_loaded)
+    return loaded
 
 
 def build_all(kernels, card):

@@ -14,9 +14,9 @@
 // goes through in segments, each with `starts` of its own, and several blocks (`parts`) share the segments.
 // With ORDER > 1 an entry is a product of that many columns: the direct expansion of a tensor sketch.
 template <class In, class Out, int SOURCES, int ORDER, int ROWS, int THREADS>
-__global__ void __launch_bounds__(THREADS)
-count_sketch_staged(const Matrices<In, SOURCES> inputs, const Matrices<Out> outputs, long long n_rows, int buckets,
-                    int shares, int segment_length, int segments, int parts, const int* starts,
+__global__ void __launch_bounds__(THREADS, 3)
+count_sketch_staged(const __grid_constant__ Matrices<In, SOURCES> inputs, const Matrices<Out> outputs, long long n_rows,
+                    int buckets, int shares, int segment_length, int segments, int parts, const int* starts,
                     const unsigned short* entries, Accumulator<In> gain) {
   using Real = Accumulator<In>;
   constexpr int STEP = PACKED<Real>;

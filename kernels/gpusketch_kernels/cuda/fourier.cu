@@ -31,7 +31,7 @@ DEVICE void write_pair(const Matrix<Out>& out, long long row, int first, const R
 }
 
 template <class In, class Out, int LOG_LENGTH, int LOG_VALUES, int ROWS, int THREADS>
-__global__ void __launch_bounds__(THREADS)
+__global__ void ROOMY_BOUNDS(THREADS)
 fourier_features(const Matrices<In> inputs, const Matrices<Out> outputs, long long n_rows, const unsigned* signs,
                  const Accumulator<In>* turns, const Accumulator<In>* centre, const Accumulator<In>* terms,
                  Accumulator<In> scale) {

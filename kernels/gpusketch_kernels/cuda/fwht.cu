@@ -5,11 +5,12 @@
 //     segment 1   [ . . . . . . . . ]     hadamard_columns:  a block holds a few columns of all segments
 #include "butterflies.cuh"
 
-// Transforms the segments of D ([gain x, constant] - a u), for each plane of signs D, or without any if
-// `signs` is null. A row of `outputs` holds its planes one after another. `terms` and `exact` are as in
+// Transforms the segments of D ([gain x, constant] - a u), for each plane of signs D, or if PLAIN those of
+// gain x. A row of `outputs` holds its planes one after another. `terms` and `exact` are as in
 // hadamard_product.cu.
-template <class In, class Out, class Exact, int LOG_LENGTH, int LOG_VALUES, int PLANES, int SEGMENTS_PER_BLOCK, int THREADS>
-__global__ void __launch_bounds__(THREADS)
+template <class In, class Out, class Exact, int LOG_LENGTH, int LOG_VALUES, int PLANES, bool PLAIN,
+          int SEGMENTS_PER_BLOCK, int THREADS>
+__global__ void ROOMY_BOUNDS(THREADS)
 hadamard_segments(const Matrices<In> inputs, const Matrices<Out> outputs, long long n_rows, int log_segments,
                   const unsigned* signs, Accumulator<In> gain, Accumulator<In> constant,
                   const Accumulator<In>* direction, const Matrices<Accumulator<In>> terms, const Matrices<Exact> exact) {
@@ -23,13 +24,13 @@ hadamard_segments(const Matrices<In> inputs, const Matrices<Out> outputs, long l
 
   Real x[Row::VALUES] = {};
   if (row < n_rows) {
-    Row::load(x, inputs.of[0], row, start, member, gain, constant);
-    if (direction) Row::subtract(x, terms.of[0].at(row, 0), direction + start, member);
-    if (exact.of[0].data) Row::write_exact(exact.of[0], row, start, member, x, direction, terms.of[0]);
+    Row::load(x, inputs.of[0], row, start, member, gain, PLAIN ? 0 : constant);
+    if (!PLAIN && direction) Row::subtract(x, terms.of[0].at(row, 0), direction + start, member);
+    if (!PLAIN && exact.of[0].data) Row::write_exact(exact.of[0], row, start, member, x, direction, terms.of[0]);
   }
 #pragma unroll 1
   for (int plane = 0; plane < PLANES; ++plane) {
-    const unsigned bits = signs ? signs[((plane << log_segments) + segment) * Row::SIZE + member] : 0;
+    const unsigned bits = PLAIN ? 0 : signs[((plane << log_segments) + segment) * Row::SIZE + member];
     Row::start(tile + (slot * PLANES + plane) * Row::LENGTH, x, bits, member);
   }
   Row::template finish<THREADS>(tile, SEGMENTS_PER_BLOCK * PLANES);

@@ -36,6 +36,8 @@ class Segments:
     exact: np.dtype
     """The type of the series' exact columns."""
     planes: int = 1
+    plain: bool = True
+    """Without signs, a constant or a direction."""
 
     @property
     def per_block(self) -> int:
@@ -45,10 +47,11 @@ class Segments:
     def kernel(self) -> CudaKernel:
         team, real = self.team, self.team.real
         threads = self.per_block * team.size
+        shape = *team.template_arguments, self.planes, self.plain, self.per_block, threads
         return CudaKernel(
             "fwht.cu",
             "hadamard_segments",
-            (team.source, self.target, self.exact, *team.template_arguments, self.planes, self.per_block, threads),
+            (team.source, self.target, self.exact, *shape),
             (
                 *(Matrices(team.source), Matrices(self.target), np.int64, np.int32),
                 *(Pointer(np.uint32), real.type, real.type, Pointer(real), Matrices(real), Matrices(self.exact)),
@@ -92,11 +95,11 @@ class Columns:
         return n_rows * self.row_length // (self.span * self.width)
 
 
-def long_segments(source: np.dtype, exact: np.dtype, length: int, planes: int) -> Segments:
+def long_segments(source: np.dtype, exact: np.dtype, length: int, planes: int, *, plain: bool) -> Segments:
     """The first pass over a row that does not fit in shared memory."""
     real = accumulator(source)
     team = Team(source, TILE_BYTES // real.itemsize)
-    return Segments(team, length // team.length, real, exact, planes)
+    return Segments(team, length // team.length, real, exact, planes, plain)
 
 
 def column_passes(segments: Segments, target: np.dtype, limits: Limits) -> tuple[Columns, ...]:
@@ -122,7 +125,7 @@ class CudaFwht(CudaPlan):
         team = Team.of(layout.source, tables.length)
         if team.fits(1, limits):
             return cls(Segments(team, 1, layout.target, layout.target))
-        segments = long_segments(layout.source, layout.target, tables.length, 1)
+        segments = long_segments(layout.source, layout.target, tables.length, 1, plain=True)
         return cls(segments, column_passes(segments, layout.target, limits))
 
     @property

@@ -14,8 +14,8 @@
 
 template <class In, class Out, int LOG_LENGTH, int LOG_VALUES, int FACTORS, int SOURCES, int PLANES, int ROWS,
           int OUTPUTS, bool SERIES, bool RESUMES, int THREADS>
-__global__ void __launch_bounds__(THREADS, THREADS < 512 ? 512 / THREADS : 1)
-hadamard_product(const Matrices<In, SOURCES> inputs, const Matrices<Out> outputs, long long n_rows,
+__global__ void ROOMY_BOUNDS(THREADS)
+hadamard_product(const __grid_constant__ Matrices<In, SOURCES> inputs, const Matrices<Out> outputs, long long n_rows,
                  const unsigned* signs, const unsigned short* picks, Accumulator<In> scale, Accumulator<In> gain,
                  Accumulator<In> constant, const Accumulator<In>* direction, const Matrices<Accumulator<In>> terms,
                  int first_factor, const Matrices<Accumulator<In>> carried, const Matrices<Out> exact) {

@@ -228,7 +228,7 @@ class CudaHadamardProduct(CudaPlan):
                 shape = first, stop - first, layout.shared, planes, tables.m
                 passes.append(Fused(team, target, *shape, series, resumes=bool(passes)))
             else:
-                segments = long_segments(source, target, lengths[first], planes)
+                segments = long_segments(source, target, lengths[first], planes, plain=False)
                 # Summing over the segments reads a 32-byte sector for each of them and each sample, where
                 # a pass across them would read and write the whole row.
                 summed = segments.count <= 64 and tables.picks.shape[1] * 32 <= 2 * TILE_BYTES

@@ -3,6 +3,8 @@
 #include <cuda_fp16.h>
 
 #define DEVICE __device__ __forceinline__
+// Allows 128 registers a thread. Left to itself, the compiler spills a few to reach the next step of occupancy.
+#define ROOMY_BOUNDS(threads) __launch_bounds__(threads, threads < 512 ? 512 / threads : 1)
 
 template <class T> struct AccumulatorOf { using Type = float; };
 template <> struct AccumulatorOf<double> { using Type = double; };

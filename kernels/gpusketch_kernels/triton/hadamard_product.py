@@ -12,9 +12,9 @@ from gpusketch_kernels.triton.kernel import Parameter, TritonKernel
 from gpusketch_kernels.triton.plan import TritonPlan, row_arguments, row_parameters, suits_triton
 
 # The smallest product that tensor cores do is 16 x 16.
-MIN_LENGTH, MAX_LENGTH = 256, 8192
-# Triton keeps the spectra in registers. A multiprocessor has 65536, and the work needs the rest.
-MAX_SPECTRUM_VALUES = 32768
+MIN_LENGTH, MAX_LENGTH = 256, 4096
+# Triton keeps the spectra in registers. With more, or with longer rows, it spills them.
+MAX_SPECTRUM_VALUES = 24576
 MAX_FACTORS = 8
 # bfloat16 parts that hold a value of each type exactly.
 EXACT_PARTS = {BFLOAT16: 1, FLOAT16: 2, FLOAT32: 3}
@@ -30,8 +30,8 @@ class TritonHadamardProduct(TritonPlan):
         if is_too_large or not suits_triton(layout, limits):
             return None
         tall, rows = 1 << log2(length) // 2, max(1, 2048 // length)
-        warps = min(16, max(4, ceil_power_of_two(transforms * rows * length // (32 * 32))))
-        chunk = min(ceil_power_of_two(tables.picks.shape[1]), 32 * warps * 16 // (rows * planes))
+        warps = min(8, max(4, ceil_power_of_two(transforms * rows * length // (32 * 32))))
+        chunk = min(ceil_power_of_two(tables.picks.shape[1]), 32 * warps * 8 // (rows * planes))
         series, sources = tables.direction is not None, 1 if layout.shared else factors
         lifted = series or tables.constant != 0
         constants = {

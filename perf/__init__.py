@@ -1,0 +1,1 @@
+"""Benchmarks. Run each from the checkout's root, as ``python -m perf.NAME``."""
