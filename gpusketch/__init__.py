@@ -7,6 +7,7 @@ from gpusketch import testing
 from gpusketch.dispatch.check import KernelMismatchError
 from gpusketch.dispatch.config import config_context, set_config
 from gpusketch.dispatch.explain import explain
+from gpusketch.io.saving import load, save
 from gpusketch.sketches.bounds import min_components
 from gpusketch.sketches.fwht import fwht
 from gpusketch.sketches.hadamard import SRHT, TensorSRHT
@@ -38,7 +39,9 @@ __all__ = [
     "explain",
     "face_split",
     "fwht",
+    "load",
     "min_components",
+    "save",
     "set_config",
     "testing",
 ]

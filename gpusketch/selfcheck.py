@@ -10,11 +10,11 @@ import scipy.sparse
 import gpusketch as gs
 from gpusketch.dispatch import primitive
 from gpusketch.dispatch.config import checking_every_row
-from gpusketch_kernels.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, accumulator
+from gpusketch_kernels.dtypes import FLOAT16, FLOAT32, FLOAT64, accumulator, bfloat16
 from gpusketch_kernels.plan import Device
 from gpusketch_kernels.triton.kernel import triton_is_installed
 
-ALL_TYPES = FLOAT32, FLOAT64, BFLOAT16, FLOAT16
+ALL_TYPES = FLOAT32, FLOAT64, bfloat16(), FLOAT16
 
 
 @dataclass(frozen=True)

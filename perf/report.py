@@ -1,12 +1,16 @@
 """Tables of results, as the Markdown pages in perf/results."""
 
+import argparse
 import os
 import platform
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
+
+from gpusketch.bench.arena import Contest, Result
+from gpusketch.bench.timing import duration
 
 RESULTS = Path(os.getenv("GPUSKETCH_RESULTS", Path(__file__).with_name("results")))
 PACKAGES = "numpy", "scipy", "numba", "scikit-learn", "torch", "triton", "cupy-cuda13x", "cupy-cuda12x"
@@ -38,9 +42,31 @@ class Table:
         return "\n\n".join(filter(None, [f"## {self.title}", grid, self.note]))
 
 
-def duration(seconds: float) -> str:
-    unit, size = next(each for each in (("s", 1), ("ms", 1e-3), ("µs", 1e-6), ("ns", 0)) if seconds >= each[1])
-    return f"{_cell(seconds / (size or 1e-9))} {unit}"
+def verdict(is_met: Any) -> str:
+    return "met" if is_met else "**missed**"
+
+
+class Speedups(Table):
+    def __init__(self, title: str) -> None:
+        super().__init__(
+            title, ["call", "ours", "floor", "fastest peer of its kind", "its time", "ratio", "target", ""]
+        )
+
+    def race(self, contest: Contest, targets: Mapping[str, float | None], case: str = "") -> Result:
+        """`targets` holds the ratio wanted over the fastest peer whose name starts with each key."""
+        result = contest.run()
+        ours = [
+            ", ".join(filter(None, [contest.name, case])),
+            duration(result.ours),
+            duration(result.floor) if result.floor else "",
+        ]
+        for kind, target in targets.items():
+            if rivals := [(seconds, name) for name, seconds in result.peers.items() if name.startswith(kind)]:
+                seconds, name = min(rivals)
+                goal = (f"{target}x", verdict(seconds / result.ours >= target)) if target else ("", "")
+                self.add(*ours, name, duration(seconds), f"{_cell(seconds / result.ours)}x", *goal)
+                ours = [""] * 3
+        return result
 
 
 def versions() -> str:
@@ -54,8 +80,8 @@ def versions() -> str:
 
 
 def processor() -> str:
-    from numba import config
     from llvmlite.binding import get_host_cpu_name
+    from numba import config
 
     return f"{config.NUMBA_NUM_THREADS} {platform.machine()} cores ({get_host_cpu_name()})"
 
@@ -67,3 +93,14 @@ def write_results(name: str, method: str | None, tables: Iterable[Table], hardwa
     parts = [f"# {title.rstrip('.')}", rest.strip(), origin, *map(str, tables)]
     RESULTS.mkdir(parents=True, exist_ok=True)
     (RESULTS / f"{name}.md").write_text("\n\n".join(filter(None, parts)) + "\n", encoding="utf-8")
+
+
+def run_sections(name: str, method: str | None, sections: Sequence[Callable[[Path], Table]]) -> None:
+    """The main program of a benchmark whose sections each take the data folder."""
+    parser, names = argparse.ArgumentParser(description=method), [section.__name__ for section in sections]
+    parser.add_argument("--data", type=Path, required=True, help="the folder with the data sets")
+    parser.add_argument("--only", nargs="+", choices=names, help="print these sections, and write no page")
+    options = parser.parse_args()
+    tables = [section(options.data) for section in sections if section.__name__ in (options.only or names)]
+    if not options.only:
+        write_results(name, method, tables)

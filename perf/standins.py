@@ -12,7 +12,7 @@ import numpy as np
 
 import gpusketch as gs
 from gpusketch.selfcheck import Inputs
-from gpusketch_kernels.dtypes import BFLOAT16, FLOAT32
+from gpusketch_kernels.dtypes import FLOAT32, bfloat16
 from gpusketch_kernels.gpu import gpu
 from perf.report import Table, write_results
 from tests.emulator.traffic import measure
@@ -81,7 +81,7 @@ def main() -> None:
     )
     device = gpu(CARDS.index(H100))
     for name, calls in groups():
-        typed = list(product(calls, (FLOAT32, BFLOAT16)))
+        typed = list(product(calls, (FLOAT32, bfloat16())))
         with device.activate():
             traffic = [
                 measure(call.operation, *call.inputs(Inputs(device, dtype)), axis=call.axis) for call, dtype in typed

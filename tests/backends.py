@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse
 
 import gpusketch as gs
-from gpusketch_kernels.dtypes import BFLOAT16
+from gpusketch_kernels.dtypes import bfloat16
 from tests import emulator
 
 
@@ -31,7 +31,7 @@ class Backend:
             return cupy.asarray(array)
         import torch
 
-        if array.dtype == BFLOAT16:
+        if array.dtype == bfloat16():
             return self.put(array.astype(np.float32)).to(torch.bfloat16)
         return torch.tensor(array, device=self.torch_device)
 
@@ -44,7 +44,7 @@ class Backend:
 
         assert array.device.type == self.torch_device
         array = array.detach().cpu()
-        return array.float().numpy().astype(BFLOAT16) if array.dtype == torch.bfloat16 else array.numpy()
+        return array.float().numpy().astype(bfloat16()) if array.dtype == torch.bfloat16 else array.numpy()
 
     @property
     def torch_device(self):

@@ -7,9 +7,9 @@ import numpy as np
 import scipy.linalg
 
 import gpusketch as gs
-from gpusketch_kernels.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
+from gpusketch_kernels.dtypes import FLOAT16, FLOAT32, FLOAT64, bfloat16
 
-FLOATS = [FLOAT16, BFLOAT16, FLOAT32, FLOAT64]
+FLOATS = [FLOAT16, bfloat16(), FLOAT32, FLOAT64]
 
 FAMILIES = {
     "srht-real": lambda dims, m, seed=0: gs.TensorSRHT(dims, m, seed, signs="real"),

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
-from gpusketch_kernels.dtypes import accumulator
+from gpusketch_kernels.dtypes import accumulator, float_info
 
-# In units of the accumulator's precision, for each factor: 1.5e-5 in float32. Right kernels use a few
-# percent of it, and one TF32 product would need 20 times more.
+# In units of the accumulator's precision, for each factor: 1.5e-5 in float32. Right kernels use under a
+# tenth of it, and one TF32 product would need 20 times more.
 ROUNDINGS = 128
 # Intermediate values may stray this far from the product of the norms.
 HEADROOM = 2.0**30
@@ -49,7 +48,7 @@ def product_magnitudes(tables: Any, inputs: Sequence[np.ndarray], scale: float) 
 
 def compare(got: np.ndarray, expected: np.ndarray, magnitudes: Magnitudes, real: np.dtype) -> Comparison:
     """Compares rows computed in type `real` with the float64 reference."""
-    inner, outer = ml_dtypes.finfo(accumulator(real)), ml_dtypes.finfo(got.dtype)
+    inner, outer = float_info(accumulator(real)), float_info(got.dtype)
     norms = magnitudes.norms
     with np.errstate(all="ignore"):
         # NaN, infinity, and products that may leave the type's range on the way say nothing of the kernel.

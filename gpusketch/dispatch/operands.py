@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.lib.stride_tricks import as_strided
 
 from gpusketch.dispatch.arrays import Kind, is_sparse, kind_of
-from gpusketch_kernels.dtypes import FLOAT32, FLOAT64, FLOATS
+from gpusketch_kernels.dtypes import FLOAT32, FLOAT64, dtype_named, is_float
 from gpusketch_kernels.plan import Array, Device
 from gpusketch_kernels.sparse import SparseRows
 
@@ -19,7 +19,7 @@ def float_type(*dtypes: np.dtype) -> np.dtype:
     """The type of a result computed from inputs of these types."""
     floats = set()
     for dtype in dtypes:
-        if dtype.newbyteorder("=") in FLOATS:
+        if is_float(dtype.newbyteorder("=")):
             floats.add(dtype.newbyteorder("="))
         elif dtype.kind in "biuf":
             floats.add(FLOAT32 if dtype.itemsize <= 2 else FLOAT64)
@@ -29,9 +29,7 @@ def float_type(*dtypes: np.dtype) -> np.dtype:
 
 
 def requested_type(dtype: Any) -> np.dtype:
-    name = str(dtype)
-    chosen = np.dtype(name.removeprefix("torch.") if name.startswith("torch.") else dtype)
-    if chosen not in FLOATS:
+    if not is_float(chosen := dtype_named(dtype)):
         raise TypeError(f"dtype must be float16, bfloat16, float32 or float64, got {dtype}")
     return chosen
 
@@ -107,7 +105,7 @@ class Operands:
         view = self.kind.view(out)
         if view.shape != shape:
             raise ValueError(f"out must have shape {shape}, got {view.shape}")
-        if view.dtype not in FLOATS:
+        if not is_float(view.dtype):
             raise TypeError(f"out must be float16, bfloat16, float32 or float64, got {view.dtype}")
         if dtype is not None and view.dtype != requested_type(dtype):
             raise TypeError(f"out has dtype {view.dtype}, but dtype={dtype} was asked for")

@@ -17,7 +17,8 @@ from gpusketch.dispatch.devices import gpu_for_host_data
 from gpusketch.dispatch.ranges import traced
 from gpusketch.features.feature_map import FeatureMap
 from gpusketch.features.rows import TrainingRows, matrix_operands
-from gpusketch_kernels.dtypes import BFLOAT16, accumulator
+from gpusketch_kernels.cpu.device import CPU
+from gpusketch_kernels.dtypes import accumulator, is_float
 
 MAX_ERROR_SAMPLES = 10_000
 
@@ -28,7 +29,7 @@ def validated(estimator: BaseEstimator, x: Any, *, reset: bool) -> Any:
     Values are not looked at here: the maps refuse NaN and infinity at no extra cost.
     """
     is_array = isinstance(x, np.ndarray | np.memmap) and not isinstance(x, np.matrix | np.ma.MaskedArray)
-    is_ready = (is_array or is_sparse(x)) and (x.dtype.kind in "biuf" or x.dtype == BFLOAT16) and x.ndim == 2
+    is_ready = (is_array or is_sparse(x)) and (x.dtype.kind in "biuf" or is_float(x.dtype)) and x.ndim == 2
     if kind_of(x) is NUMPY and not (is_ready and x.shape[1] and (x.shape[0] or not reset)):
         x = NUMPY.view(x) if np.ma.isMaskedArray(x) else x
         return validate_data(estimator, x, reset=reset, accept_sparse=True, ensure_all_finite=False)
@@ -93,7 +94,11 @@ class FeatureEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
             result, target = operands.output(
                 self.map_.m, out, None if out is not None else self.result_type(rows.dtype, operands.dtype)
             )
-            self.map_.write_on(gpu, kind.device, rows, target)
+            if gpu is None or kind.device is not CPU:
+                self.map_.write(kind.device, rows, target)
+            else:
+                for tile, features in self.map_.stream(gpu, rows.__getitem__, rows.shape[0], target.dtype):
+                    CPU.copy(target[tile], features)
         return result
 
     @traced

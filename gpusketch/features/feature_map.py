@@ -1,23 +1,24 @@
 """What every fitted feature map does: refuse bad input, report overflow, and measure its own error."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from gpusketch.dispatch.operands import float_type
-from gpusketch.features.rows import first_non_finite, moments_of, require_finite, spread_evenly, to_host
+from gpusketch.dispatch.streaming import through_gpu
+from gpusketch.features.rows import first_non_finite, moments_of, require_finite, spread_evenly, stored_per_row, to_host
 from gpusketch_kernels.cpu.device import CPU
-from gpusketch_kernels.dtypes import accumulator
+from gpusketch_kernels.dtypes import accumulator, float_info
 from gpusketch_kernels.gpu import Gpu
 from gpusketch_kernels.plan import Array, Device, row_tiles
 from gpusketch_kernels.sparse import SparseRows
 from gpusketch_kernels.tables import MomentTables
 
-STREAMED_BYTES = 256 << 20
+STREAMED_BYTES = 32 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,18 +56,24 @@ class FeatureMap(ABC):
 
     def write(self, device: Device, x: Array, out: Array, first_row: int = 0) -> None:
         """Features of the rows `x`, dense or sparse. `first_row` numbers them in error messages."""
+        for check in self._start_writing(device, x, out, first_row):
+            check()
+
+    def _start_writing(self, device: Device, x: Array, out: Array, first_row: int) -> Iterator[Callable[[], None]]:
+        """Launches a tile at a time, and gives its check, which waits for the device."""
         real = accumulator(float_type(x.dtype), out.dtype)
         row_bytes = self._workspace_values_per_row(x) * real.itemsize
-        with np.errstate(over="ignore", invalid="ignore"):
-            for tile in row_tiles(x.shape[0], row_bytes, device.workspace_bytes):
+        for tile in row_tiles(x.shape[0], row_bytes, device.workspace_bytes):
+            with np.errstate(over="ignore", invalid="ignore"):
                 rows = self._prepared(device, x[tile], real)
                 moments = moments_of(device, self._moment_tables, rows, real)
                 self._write(device, rows, moments, out[tile])
-                # The norms tell whether anything can be amiss, so that good data is not read again.
-                if not self._log2_of_largest_value(float(moments[:, 1].max())) < _log2_of_range(out.dtype):
-                    self._report_trouble(device, rows, out[tile], first_row + tile.start)
+            yield partial(self._check, device, x[tile], moments, out[tile], first_row + tile.start)
 
-    def _report_trouble(self, device: Device, x: Array, out: Array, first_row: int) -> None:
+    def _check(self, device: Device, x: Array, moments: Array, out: Array, first_row: int) -> None:
+        # The norms tell whether anything can be amiss, so that good data is not read again.
+        if self._log2_of_largest_value(float(moments[:, 1].max())) < float_info(out.dtype).maxexp - 1:
+            return
         require_finite(device, x, first_row)
         if place := first_non_finite(device, out):
             remedy = "" if out.dtype == np.float64 else ", or use float64"
@@ -74,16 +81,29 @@ class FeatureMap(ABC):
                 f"the features of row {first_row + place[0]} overflow {out.dtype}: scale X down, lower gamma{remedy}"
             )
 
-    def write_on(self, gpu: Gpu | None, device: Device, x: Array, out: Array) -> None:
-        """`write`, but arrays on the host go through `gpu`, a tile at a time."""
-        if gpu is None or device is not CPU:
-            self.write(device, x, out)
+    def stream(
+        self, gpu: Gpu | None, tile_of: Callable[[slice], Array], n_rows: int, dtype: np.dtype
+    ) -> Iterator[tuple[slice, np.ndarray]]:
+        """The features of host rows, made on `gpu` or the CPU. Each tile is valid until the next is asked for."""
+        tiles = row_tiles(n_rows, (stored_per_row(tile_of(slice(None))) + self.m) * dtype.itemsize, STREAMED_BYTES)
+        if gpu is None:
+            buffer = CPU.empty((tiles[0].stop, self.m), dtype)
+            for tile in tiles:
+                self.write(CPU, tile_of(tile), features := buffer[: tile.stop - tile.start], tile.start)
+                yield tile, features
             return
-        with gpu.activate():
-            for tile in row_tiles(x.shape[0], (self.d + self.m) * out.itemsize, STREAMED_BYTES):
-                features = gpu.empty(out[tile].shape, out.dtype)
-                self.write(gpu, upload(gpu, x[tile]), features, tile.start)
-                out[tile] = gpu.download(features)
+
+        def start(tile: slice, x: Array) -> tuple[Array, Callable[[], None]]:
+            features = gpu.empty((x.shape[0], self.m), dtype)
+            checks = list(self._start_writing(gpu, x, features, tile.start))
+
+            def check_all() -> None:
+                for check in checks:
+                    check()
+
+            return features, check_all
+
+        yield from through_gpu(gpu, ((tile, tile_of(tile)) for tile in tiles), start)
 
     def kernel_error(self, device: Device, x: Array, n_samples: int) -> float:
         """``‖Z Zᵀ - K‖_F / ‖K‖_F`` on rows from all over `x`, in float64."""
@@ -108,14 +128,3 @@ class FeatureMap(ABC):
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
-
-
-def _log2_of_range(dtype: np.dtype) -> int:
-    return ml_dtypes.finfo(dtype).maxexp - 1
-
-
-def upload(gpu: Gpu, x: Array) -> Array:
-    if not isinstance(x, SparseRows):
-        return gpu.xp.asarray(np.asarray(x, x.dtype.newbyteorder("=") if x.itemsize <= 8 else float))
-    own = x.trimmed()
-    return SparseRows(*(upload(gpu, part) for part in (own.data, own.indices, own.indptr)), own.width)

@@ -71,6 +71,10 @@ class FourierMap(FeatureMap):
             xp.multiply(centred, (2 * self.gamma) ** 0.5 * envelope, out=out[:, width:-1], casting="unsafe")
 
 
+def transform_length(d: int) -> int:
+    return max(MIN_LENGTH, ceil_power_of_two(d))
+
+
 def fit_fourier(data: TrainingRows, gamma: Any, m: Any, seed: int) -> FourierMap:
     from scipy.special import gammaincinv
 
@@ -92,7 +96,7 @@ def fit_fourier(data: TrainingRows, gamma: Any, m: Any, seed: int) -> FourierMap
     linear = bool(d + 1 <= MOST_EXACT_SHARE * m and linear_term * m >= d * all_but_constant)
     width = m - (MOST_EXACT_SHARE * m >= 1) - linear * d
 
-    length, frequencies = max(MIN_LENGTH, ceil_power_of_two(d)), ceil_div(width, 2)
+    length, frequencies = transform_length(d), ceil_div(width, 2)
     signs = Stream(seed, Family.FOURIER, 0, Role.SIGNS).signs(ceil_div(frequencies, length), 3, length)
     # A Gaussian row is a direction times a chi-distributed length.
     chi = np.sqrt(2 * gammaincinv(length / 2, Stream(seed, Family.FOURIER, 0, Role.LENGTHS).uniforms(frequencies)))

@@ -27,16 +27,16 @@ class NormalEquations:
         self.gram: np.ndarray | None = None
         """Only its upper triangle counts."""
         self.shift: np.ndarray | None = None
-        self._solutions: dict[tuple[float, bool], tuple[np.ndarray, np.ndarray]] = {}
+        self.solutions: dict[tuple[float, bool], tuple[np.ndarray, np.ndarray]] = {}
 
     def accumulating(self, device: Device) -> "Accumulation":
         return Accumulation(self, device)
 
     def solve(self, alpha: float, fit_intercept: bool) -> tuple[np.ndarray, np.ndarray]:
         """Coefficients (targets, m) and intercepts (targets,)."""
-        if (alpha, fit_intercept) not in self._solutions:
-            self._solutions = {(alpha, fit_intercept): self._solve(alpha, fit_intercept)}
-        return self._solutions[alpha, fit_intercept]
+        if (alpha, fit_intercept) not in self.solutions:
+            self.solutions = {(alpha, fit_intercept): self._solve(alpha, fit_intercept)}
+        return self.solutions[alpha, fit_intercept]
 
     def _solve(self, alpha: float, fit_intercept: bool) -> tuple[np.ndarray, np.ndarray]:
         assert self.gram is not None and self.shift is not None
@@ -100,4 +100,4 @@ class Accumulation:
             raise ValueError("the normal equations overflow float64: scale X or y down")
         if equations.gram is not None:
             gram += equations.gram
-        equations.gram, equations.shift, equations._solutions = gram, self.device.download(self._shift), {}
+        equations.gram, equations.shift, equations.solutions = gram, self.device.download(self._shift), {}

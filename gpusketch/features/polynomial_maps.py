@@ -13,7 +13,7 @@ from gpusketch.dispatch.primitives.hadamard import hadamard_product
 from gpusketch.dispatch.primitives.hashing import tensor_sketch
 from gpusketch.dispatch.staging import on_device, with_data_type
 from gpusketch.features.feature_map import FeatureMap
-from gpusketch.features.rows import inner_products
+from gpusketch.features.rows import inner_products, stored_per_row
 from gpusketch.sketches.base import Sketch
 from gpusketch.sketches.hadamard import TensorSRHT
 from gpusketch.sketches.hashing import TensorSketch
@@ -111,8 +111,7 @@ class SketchedMap(PolynomialMap):
         return self._tables is None and (self.polynomial.gamma, self.polynomial.coef0) != (1, 0)
 
     def _workspace_values_per_row(self, x: Array) -> int:
-        stored = 4 * x.data.shape[0] // max(x.shape[0], 1) if isinstance(x, SparseRows) else 2 * self.d
-        return 16 + stored * self._copies_rows
+        return 16 + 2 * stored_per_row(x) * self._copies_rows
 
     def _write(self, device: Device, x: Array, moments: Array, out: Array) -> None:
         if self._tables is not None:

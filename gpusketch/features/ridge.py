@@ -17,8 +17,8 @@ from gpusketch.dispatch.devices import gpu_for_host_data
 from gpusketch.dispatch.operands import Operands
 from gpusketch.dispatch.primitive import as_dense
 from gpusketch.dispatch.ranges import traced
+from gpusketch.dispatch.streaming import upload
 from gpusketch.features.estimator import FeatureEstimator, require_fitted, validated
-from gpusketch.features.feature_map import upload
 from gpusketch.features.normal_equations import NormalEquations
 from gpusketch.features.rows import matrix_operands
 from gpusketch_kernels.dtypes import FLOAT64, accumulator
@@ -82,7 +82,7 @@ class _StreamingRidge(BaseEstimator):
             for tile, features in tiles:
                 batch.add(features, encode(y[tile]), None if weights is None else weights[tile])
             batch.commit()
-        self.equations_, self._settings = equations, settings
+        self.equations_, self.settings_ = equations, settings
 
     @contextmanager
     def _tiles_of(self, X: Any) -> Iterator[tuple[Operands, Device, Iterator[tuple[slice, Array]]]]:
@@ -100,7 +100,8 @@ class _StreamingRidge(BaseEstimator):
                 )
                 for tile in row_tiles(x.shape[0], row_values * FLOAT64.itemsize, TILE_BYTES):
                     features = device.empty((tile.stop - tile.start, feature_map.m), dtype)
-                    feature_map.write(device, upload(gpu, x[tile]) if gpu else x[tile], features, tile.start)
+                    in_flight: list[Any] = []  # `write` waits for the GPU, so it need last no longer
+                    feature_map.write(device, upload(gpu, x[tile], in_flight) if gpu else x[tile], features, tile.start)
                     yield tile, features
 
             yield operands, device, tiles()
@@ -122,7 +123,7 @@ class _StreamingRidge(BaseEstimator):
     def _solution(self) -> tuple[np.ndarray, np.ndarray]:
         """Solved when first needed, so that a run of `partial_fit` calls pays for it once."""
         require_fitted(self)
-        return self.equations_.solve(*self._settings)
+        return self.equations_.solve(*self.settings_)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "equations_" in vars(self)
@@ -162,16 +163,16 @@ class SketchedRidge(MultiOutputMixin, RegressorMixin, _StreamingRidge):
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, restart: bool) -> Self:
         y = check_array(self._require_targets(y), ensure_2d=False, input_name="y", ensure_min_samples=0)
-        if not restart and y.shape[1:] != self._target_shape:
-            raise ValueError(f"each row of y must have shape {self._target_shape}, as before, got {y.shape[1:]}")
+        if not restart and y.shape[1:] != self.target_shape_:
+            raise ValueError(f"each row of y must have shape {self.target_shape_}, as before, got {y.shape[1:]}")
         self._learn(X, y, lambda run: run[:, None] if run.ndim == 1 else run, sample_weight, restart=restart)
-        self._target_shape: tuple[int, ...] = y.shape[1:]
+        self.target_shape_: tuple[int, ...] = y.shape[1:]
         return self
 
     @traced
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit on X of shape (n_samples, n_features), and y of shape (n_samples,) or (n_samples, n_targets)."""
-        self._fit(X, y, sample_weight, restart=True).equations_.solve(*self._settings)
+        self._fit(X, y, sample_weight, restart=True).equations_.solve(*self.settings_)
         return self
 
     @traced
@@ -183,7 +184,7 @@ class SketchedRidge(MultiOutputMixin, RegressorMixin, _StreamingRidge):
     def predict(self, X: Any) -> Any:
         """Predictions, of the same kind and on the same device as X."""
         require_fitted(self)
-        return self._scores(X, squeeze=not self._target_shape)
+        return self._scores(X, squeeze=not self.target_shape_)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The coefficient of determination, R²."""
@@ -191,11 +192,11 @@ class SketchedRidge(MultiOutputMixin, RegressorMixin, _StreamingRidge):
 
     @property
     def coef_(self) -> np.ndarray:
-        return self._solution[0].reshape(*self._target_shape, -1)
+        return self._solution[0].reshape(*self.target_shape_, -1)
 
     @property
     def intercept_(self) -> Any:
-        return self._solution[1].reshape(self._target_shape)[()]
+        return self._solution[1].reshape(self.target_shape_)[()]
 
 
 class SketchedRidgeClassifier(ClassifierMixin, _StreamingRidge):
@@ -239,7 +240,7 @@ class SketchedRidgeClassifier(ClassifierMixin, _StreamingRidge):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit on X of shape (n_samples, n_features), and labels y of shape (n_samples,)."""
         labels = self._labels(y)
-        self._fit(X, labels, np.unique(labels), sample_weight, restart=True).equations_.solve(*self._settings)
+        self._fit(X, labels, np.unique(labels), sample_weight, restart=True).equations_.solve(*self.settings_)
         return self
 
     @traced

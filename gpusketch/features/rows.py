@@ -1,6 +1,6 @@
 """The rows that a feature map is fitted on or applied to."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +24,11 @@ def matrix_operands(kind: Kind, x: Any) -> Operands:
         x = x.tocsr(copy=True)
         x.sum_duplicates()
     return Operands(kind, [x])
+
+
+def stored_per_row(x: Array) -> int:
+    """About the room that a row takes, counted in its own values."""
+    return 3 * x.data.shape[0] // max(x.shape[0], 1) if isinstance(x, SparseRows) else x.shape[1]
 
 
 def moments_of(device: Device, tables: MomentTables, x: Array, real: np.dtype) -> Array:
@@ -106,6 +111,8 @@ class TrainingRows:
     device: Device
     x: Array
     weights: np.ndarray | None = None
+    tile_of: Callable[[slice], Array] | None = None
+    """Stands in for slicing `x`, for rows in a file."""
 
     @property
     def d(self) -> int:
@@ -116,9 +123,10 @@ class TrainingRows:
         return accumulator(float_type(self.x.dtype))
 
     def moments(self, tables: MomentTables) -> Iterator[tuple[slice, Array]]:
-        real = self.real
-        for tile in row_tiles(self.x.shape[0], 4 * real.itemsize, self.device.workspace_bytes):
-            yield tile, moments_of(self.device, tables, self.x[tile], real)
+        real, tile_of = self.real, self.tile_of or self.x.__getitem__
+        row_values = 4 + (stored_per_row(self.x) if self.tile_of else 0)
+        for tile in row_tiles(self.x.shape[0], row_values * real.itemsize, self.device.workspace_bytes):
+            yield tile, moments_of(self.device, tables, tile_of(tile), real)
 
     def require_finite(self) -> None:
         if self.x.shape[0] == 0 or self.d == 0:

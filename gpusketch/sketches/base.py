@@ -38,6 +38,7 @@ class Sketch(ABC):
     m: int
     seed: int | None
     options: Mapping[str, str]
+    max_factors: ClassVar[int] = MAX_FACTORS
     max_total_width: ClassVar[int] = 1 << 27
 
     def _draw(self, dims: Any, m: Any, seed: Any, **options: str) -> None:
@@ -55,7 +56,7 @@ class Sketch(ABC):
     ) -> Self:
         """The sketch with these `tables`. Every entry is checked before a kernel can read it."""
         sketch = cls.__new__(cls)
-        sketch._describe(dims, m, seed, options or {})
+        sketch._describe(dims, m, None if seed is None else resolve_seed(seed), options or {})
         sketch._install(tables)
         return sketch
 
@@ -63,7 +64,7 @@ class Sketch(ABC):
         if not isinstance(dims, Iterable) or isinstance(dims, str):
             raise TypeError(f"dims must be a tuple with one width for each factor, got {dims!r}")
         dims = tuple(dims)
-        whole_number("the number of factors", len(dims), most=MAX_FACTORS)
+        whole_number("the number of factors", len(dims), most=self.max_factors)
         dims = tuple(whole_number("d" if len(dims) == 1 else f"dims[{k}]", d) for k, d in enumerate(dims))
         whole_number("d" if len(dims) == 1 else "sum(dims)", sum(dims), most=self.max_total_width)
         m = whole_number("m", m, most=MAX_COLUMNS)

@@ -197,6 +197,7 @@ class SRHT(TensorSRHT):
     """
 
     family = Family.SRHT
+    max_factors = 1
 
     def __init__(self, d: int, m: int, seed: int | None = None) -> None:
         self._draw((d,), m, seed)

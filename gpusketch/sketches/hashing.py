@@ -145,6 +145,7 @@ class CountSketch(TensorSketch):
     """
 
     family = Family.COUNT_SKETCH
+    max_factors = 1
 
     def __init__(self, d: int, m: int, seed: int | None = None) -> None:
         self._draw((d,), m, seed)

@@ -15,7 +15,7 @@ from gpusketch.sketches.base import MAX_DENSE_ENTRIES, Sketch, checked_table
 from gpusketch.sketches.kronecker import row_wise_kronecker
 from gpusketch.sketches.streams import Family, Role, Stream
 from gpusketch_kernels.costs import MULTIPLY_ADD, STREAMED_VALUE
-from gpusketch_kernels.dtypes import BFLOAT16, FLOAT16, FLOAT32, accumulator
+from gpusketch_kernels.dtypes import FLOAT16, FLOAT32, accumulator
 from gpusketch_kernels.plan import Array, Device, row_tiles
 from gpusketch_kernels.tables import ProjectionTables
 
@@ -25,7 +25,8 @@ def _to_16_bits(values: np.ndarray) -> np.ndarray:
 
     Rounding to 8 significant bits changes the variance by 2e-6.
     """
-    return values.astype(FLOAT32).astype(BFLOAT16).astype(FLOAT32).astype(FLOAT16)
+    fractions, exponents = np.frexp(values.astype(FLOAT32))
+    return np.ldexp(np.rint(256 * fractions), exponents - 8).astype(FLOAT16)
 
 
 def _draw_gaussian(stream: Stream, d: int, m: int) -> np.ndarray:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from threading import Lock
 from typing import Any, Protocol
 
@@ -132,6 +132,17 @@ class Gpu:
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
         return self.xp.empty(shape, dtype)
+
+    def pinned(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        from cupyx import empty_pinned
+
+        return empty_pinned(shape, dtype)
+
+    @cached_property
+    def side_streams(self) -> list[Any]:
+        """Always the same ones, since memory pools and FFT plans belong to a stream."""
+        with self.activate():
+            return [self.xp.cuda.Stream(non_blocking=True) for _ in range(3)]
 
     def copy(self, target: Array, source: Array) -> None:
         self.xp.copyto(target, source, casting="unsafe")

@@ -111,4 +111,4 @@ def install(interpret_triton=True):
         fft=_module("cupyx.scipy.fft", get_fft_plan=cufft.Plan),
         sparse=_module("cupyx.scipy.sparse", **formats),
     )
-    _module("cupyx", scipy=scipy)
+    _module("cupyx", scipy=scipy, empty_pinned=lambda shape, dtype: np.full(shape, 99, dtype))

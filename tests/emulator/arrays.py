@@ -100,9 +100,17 @@ class ndarray(NDArrayOperatorsMixin):
     def __len__(self):
         return len(self.host)
 
-    def get(self, order="C"):
-        machine.note_wait()
-        return np.array(self.host, order=order)
+    def get(self, order="C", out=None, blocking=True):
+        if blocking:
+            machine.note_wait()
+            return np.array(self.host, order=order)
+        # Whoever reads before waiting for the stream sees nothing.
+        machine.state.stream.pending_copies.append((out, self.host.copy()))
+        return out
+
+    def set(self, arr):
+        assert (arr.shape, arr.dtype, arr.flags.c_contiguous) == (self.shape, self.dtype, True)
+        self.host[...] = arr
 
     def item(self):
         return self.get().item()

@@ -38,7 +38,7 @@ class Graph(list):
 class Stream:
     def __init__(self, non_blocking=False, ptr=None):
         self.ptr = id(self) if ptr is None else ptr
-        self._graph = None
+        self._graph, self.pending_copies = None, []
 
     @classmethod
     def from_external(cls, stream):
@@ -53,6 +53,8 @@ class Stream:
 
     def synchronize(self):
         note_wait()
+        while self.pending_copies:
+            np.copyto(*self.pending_copies.pop())
 
     def begin_capture(self):
         self._graph = Graph()

@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from gpusketch_kernels.dtypes import BFLOAT16
+from gpusketch_kernels.dtypes import bfloat16
 from gpusketch_kernels.gpu import Pointer
 from gpusketch_kernels.triton.kernel import SCRATCH_POINTERS, TritonBinary
 from tests.emulator import machine
@@ -39,7 +39,7 @@ def _interpreter():
     patch_tensor = interpreter._patch_lang_tensor
 
     def widened(value):  # the interpreter keeps bfloat16 as integers, and would compute on those
-        return handle(value.data.view(BFLOAT16).astype(np.float32), tl.float32) if value.dtype.is_bf16() else value
+        return handle(value.data.view(bfloat16()).astype(np.float32), tl.float32) if value.dtype.is_bf16() else value
 
     def checked_load(self, pointers, mask, *rest):
         _check_addresses(pointers, mask, "read")
@@ -51,7 +51,7 @@ def _interpreter():
 
     def rounding_cast(self, source, target):
         if target.scalar.is_bf16():
-            return handle(source.data.astype(BFLOAT16).view(np.uint16), tl.bfloat16)
+            return handle(source.data.astype(bfloat16()).view(np.uint16), tl.bfloat16)
         return cast(self, widened(source), target)
 
     def tensor_core_dot(self, a, b, total, precision, *rest):

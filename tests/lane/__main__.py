@@ -3,11 +3,11 @@
 import argparse
 
 from gpusketch.selfcheck import ALL_TYPES, cases_for
-from gpusketch_kernels.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
+from gpusketch_kernels.dtypes import FLOAT16, FLOAT32, FLOAT64, bfloat16
 from gpusketch_kernels.gpu import gpu
 from tests.lane.recording import CARDS, build_all, kernels_of
 
-COVERING_TYPES = {"80": [FLOAT64], "90": [FLOAT32], "100": [FLOAT16], "120": [BFLOAT16]}
+COVERING_TYPES = {"80": [FLOAT64], "90": [FLOAT32], "100": [FLOAT16], "120": [bfloat16()]}
 
 parser = argparse.ArgumentParser(prog="python -m tests.lane", description=__doc__)
 parser.add_argument("--all", action="store_true", help="every type on every card, where the default is one on each")

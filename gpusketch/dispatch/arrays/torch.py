@@ -10,12 +10,9 @@ import torch
 
 from gpusketch.dispatch.devices import require_gpu
 from gpusketch_kernels.cpu.device import CPU
-from gpusketch_kernels.dtypes import BFLOAT16
+from gpusketch_kernels.dtypes import bfloat16, dtype_named
 
-
-@cache
-def _numpy_dtype(dtype: torch.dtype) -> np.dtype:
-    return np.dtype(str(dtype).removeprefix("torch."))
+_numpy_dtype = cache(dtype_named)
 
 
 @cache
@@ -38,12 +35,12 @@ class TorchCpuKind:
 
     def view(self, tensor: torch.Tensor) -> np.ndarray:
         tensor = _plain(tensor)
-        return tensor.view(torch.int16).numpy().view(BFLOAT16) if tensor.dtype == torch.bfloat16 else tensor.numpy()
+        return tensor.view(torch.int16).numpy().view(bfloat16()) if tensor.dtype == torch.bfloat16 else tensor.numpy()
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> torch.Tensor:
         # NumPy asks for huge pages and torch does not. Faulting small ones in takes longer than a sketch.
         array = CPU.empty(shape, dtype)
-        if dtype == BFLOAT16:
+        if _torch_dtype(dtype) == torch.bfloat16:
             return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
         return torch.from_numpy(array)
 

@@ -7,6 +7,7 @@ kernel's type, so that it compiles once for each float type.
 
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
@@ -19,9 +20,16 @@ I32 = ir.IntType(32)
 
 # Kernels allocate nothing, and reference counts would cost more than a short row's work.
 _OPTIONS = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy", "_nrt": False}
-kernel = numba.njit(cache=True, **_OPTIONS)
 helper = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
 inline = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compiled on first use, and kept on disk beside the source or in the user's cache folder."""
+    compiled = numba.njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):  # neither is writable
+        compiled.enable_caching()
+    return compiled
 
 
 class Vector(types.Type):

@@ -10,18 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpusketch_kernels.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from gpusketch_kernels.gpu import Gpu
 from gpusketch_kernels.plan import Launch, Run
 
 COMPILER_OPTIONS = ("--std=c++17", "--generate-line-info")
 C_TYPES = {
-    FLOAT16: "__half",
-    BFLOAT16: "__nv_bfloat16",
-    FLOAT32: "float",
-    FLOAT64: "double",
-    np.dtype(np.int32): "int",
-    np.dtype(np.int64): "long long",
+    "float16": "__half",
+    "bfloat16": "__nv_bfloat16",
+    "float32": "float",
+    "float64": "double",
+    "int32": "int",
+    "int64": "long long",
 }
 
 
@@ -44,7 +43,8 @@ class CudaKernel:
     @property
     def name(self) -> str:
         spelled = (
-            C_TYPES[value] if isinstance(value, np.dtype) else str(value).lower() for value in self.template_arguments
+            C_TYPES[value.name] if isinstance(value, np.dtype) else str(value).lower()
+            for value in self.template_arguments
         )
         return f"{self.template}<{', '.join(spelled)}>"
 

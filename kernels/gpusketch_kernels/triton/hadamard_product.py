@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpusketch_kernels.dtypes import BFLOAT16, FLOAT16, FLOAT32
+from gpusketch_kernels.dtypes import FLOAT32, bfloat16
 from gpusketch_kernels.gpu import VECTOR_BYTES, Gpu, Pointer
 from gpusketch_kernels.plan import Array, Layout, Limits, Run, ceil_div, ceil_power_of_two, log2, padded
 from gpusketch_kernels.tables import HadamardTables
@@ -17,7 +17,7 @@ MIN_LENGTH, MAX_LENGTH = 256, 4096
 MAX_SPECTRUM_VALUES = 24576
 MAX_FACTORS = 8
 # bfloat16 parts that hold a value of each type exactly.
-EXACT_PARTS = {BFLOAT16: 1, FLOAT16: 2, FLOAT32: 3}
+EXACT_PARTS = {"bfloat16": 1, "float16": 2, "float32": 3}
 
 
 class TritonHadamardProduct(TritonPlan):
@@ -42,7 +42,7 @@ class TritonHadamardProduct(TritonPlan):
             "TALL": tall,
             "WIDE": length // tall,
             "CHUNK": max(chunk, 16),
-            "INPUT_PARTS": EXACT_PARTS[FLOAT32 if lifted else layout.source],
+            "INPUT_PARTS": EXACT_PARTS["float32" if lifted else layout.source.name],
             "PARTS": 3 if layout.target == FLOAT32 else 2,
             "LIFTED": lifted,
             "SERIES": series,
@@ -53,7 +53,7 @@ class TritonHadamardProduct(TritonPlan):
             *row_parameters(layout, widths, tables.m),
             Parameter("signs", Pointer(np.int8), VECTOR_BYTES),
             Parameter("picks", Pointer(np.int16), VECTOR_BYTES),
-            Parameter("hadamard", Pointer(BFLOAT16), VECTOR_BYTES),
+            Parameter("hadamard", Pointer(bfloat16()), VECTOR_BYTES),
             *(Parameter(name, np.float32) for name in ("scale", "gain", "constant")),
             Parameter("direction", Pointer(FLOAT32), VECTOR_BYTES),
             Parameter("terms", Pointer(FLOAT32)),
@@ -72,7 +72,7 @@ class TritonHadamardProduct(TritonPlan):
         constants = (
             gpu.keep(np.concatenate([padded(signs, length) for signs in tables.signs])),
             gpu.keep(picks.reshape(len(picks), -1, chunk).swapaxes(0, 1)),
-            gpu.keep(hadamard(shape["WIDE"], FLOAT32).astype(BFLOAT16)),
+            gpu.keep(hadamard(shape["WIDE"], FLOAT32).astype(bfloat16())),
             *(tables.scale, tables.gain, tables.constant),
             None if tables.direction is None else gpu.keep(padded(tables.direction, length, FLOAT32)),
         )

@@ -9,17 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpusketch_kernels.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from gpusketch_kernels.gpu import Gpu, Pointer
 
 TRITON_TYPES = {
-    FLOAT16: "fp16",
-    BFLOAT16: "bf16",
-    FLOAT32: "fp32",
-    np.dtype(np.int8): "i8",
-    np.dtype(np.int16): "i16",
-    np.dtype(np.int32): "i32",
-    np.dtype(np.int64): "i64",
+    "float16": "fp16",
+    "bfloat16": "bf16",
+    "float32": "fp32",
+    "int8": "i8",
+    "int16": "i16",
+    "int32": "i32",
+    "int64": "i64",
 }
 # Two scratch pointers follow a kernel's own parameters. Ours use neither.
 SCRATCH_POINTERS = (np.uint64(0), np.uint64(0))
@@ -47,9 +46,9 @@ class Parameter(NamedTuple):
     @property
     def triton_type(self) -> str:
         if isinstance(self.convert, Pointer):
-            return "*" + TRITON_TYPES[np.dtype(self.convert.dtype)]
+            return "*" + TRITON_TYPES[np.dtype(self.convert.dtype).name]
         scalar: Any = self.convert
-        return TRITON_TYPES[np.dtype(scalar)]
+        return TRITON_TYPES[np.dtype(scalar).name]
 
 
 class TritonBinary(NamedTuple):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpusketch_kernels.dtypes import BFLOAT16, FLOAT16, FLOAT32
+from gpusketch_kernels.dtypes import FLOAT16, FLOAT32, bfloat16
 from gpusketch_kernels.gpu import VECTOR_BYTES, Gpu, Pointer
 from gpusketch_kernels.plan import Array, Layout, Limits, Run, ceil_div
 from gpusketch_kernels.tables import ProjectionTables
@@ -26,7 +26,7 @@ class TritonProjection(TritonPlan):
         widths, m = [len(matrix) for matrix in tables.matrices], tables.matrices[0].shape[1]
         if not suits_triton(layout, limits) or len(widths) > MAX_FACTORS:
             return None
-        entry_type = FLOAT16 if layout.source == FLOAT16 else BFLOAT16
+        entry_type = FLOAT16 if layout.source == FLOAT16 else bfloat16()
         signature = (
             *row_parameters(layout, widths, m),
             Parameter("matrices", Pointer(entry_type), VECTOR_BYTES),

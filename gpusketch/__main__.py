@@ -1,0 +1,3 @@
+from gpusketch.cli import main
+
+main()

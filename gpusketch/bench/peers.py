@@ -1,0 +1,159 @@
+"""The same maps, as a careful user would write them in torch, SciPy or CuPy. Tests hold them to our results."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import mul
+from typing import Any
+
+import numpy as np
+import scipy.fft
+import scipy.linalg
+import scipy.sparse
+
+from gpusketch.bench.arena import Arena
+from gpusketch.sketches.hadamard import TensorSRHT
+from gpusketch.sketches.hashing import TensorSketch
+from gpusketch_kernels.dtypes import accumulator
+from gpusketch_kernels.plan import ceil_div, log2, padded
+
+Function = Callable[..., Any]
+
+
+def torch_hadamard(arena: Arena, length: int, like: Any) -> Function:
+    """As two small matrix products, which beats any loop of butterflies in torch."""
+    tall = 1 << log2(length) // 2
+    left, right = (arena.tensor(scipy.linalg.hadamard(size), like) for size in (tall, length // tall))
+    return lambda x: (left @ (x.reshape(-1, length // tall) @ right).reshape(-1, tall, length // tall)).reshape(x.shape)
+
+
+def _product_of_planes(torch: Any, factors: Sequence[Sequence[Any]], m: int) -> Any:
+    """Complex products in real arithmetic, which torch.compile can fuse and bfloat16 can do."""
+    if len(factors[0]) == 1:
+        return reduce(mul, (planes[0] for planes in factors))
+    parts = reduce(lambda a, b: (a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]), factors)
+    return torch.stack(parts, dim=-1).flatten(1)[:, :m]
+
+
+def torch_tensor_srht(arena: Arena, sketch: TensorSRHT, like: Any, transform: Function | None = None) -> Function:
+    torch, own = arena.torch, sketch.kernel_tables
+    scale = own.gain * own.scale ** (1 / len(sketch.dims))
+    steps = [
+        (
+            arena.tensor(scale * padded(signs, length), like),
+            transform or torch_hadamard(arena, length, like),
+            arena.tensor(picks),
+        )
+        for signs, length, picks in zip(own.signs, own.lengths, own.picks, strict=True)
+    ]
+
+    def sketch_rows(*inputs: Any) -> Any:
+        factors = []
+        for x, (signs, hadamard, picks) in zip(inputs, steps, strict=True):
+            x = x if x.shape[1] == signs.shape[1] else torch.nn.functional.pad(x, (0, signs.shape[1] - x.shape[1]))
+            factors.append([torch.gather(hadamard(x * plane), 1, picks.long().expand(len(x), -1)) for plane in signs])
+        return _product_of_planes(torch, factors, sketch.m)
+
+    return sketch_rows
+
+
+def dense_projection(matrices: Sequence[Any]) -> Function:
+    """For NumPy, CuPy or torch."""
+
+    def sketch_rows(*inputs: Any) -> Any:
+        product = inputs[0] @ matrices[0]
+        for x, matrix in zip(inputs[1:], matrices[1:], strict=True):
+            product *= x @ matrix
+        return product
+
+    return sketch_rows
+
+
+def torch_tensor_sketch(arena: Arena, sketch: TensorSketch, like: Any) -> Function:
+    torch, own, m = arena.torch, sketch.kernel_tables, sketch.m
+    hashes = [
+        (arena.tensor(buckets).long(), arena.tensor(signs, like))
+        for buckets, signs in zip(own.buckets, own.signs, strict=True)
+    ]
+    real = torch.promote_types(like.dtype, torch.float32)
+
+    def sketch_rows(*inputs: Any) -> Any:
+        counts = [
+            torch.zeros(len(x), m, dtype=real, device=x.device).scatter_add_(
+                1, buckets.expand(len(x), -1), (x * signs).to(real)
+            )
+            for x, (buckets, signs) in zip(inputs, hashes, strict=True)
+        ]
+        z = counts[0] if len(counts) == 1 else torch.fft.irfft(reduce(mul, [torch.fft.rfft(own) for own in counts]), m)
+        return z.to(like.dtype)
+
+    return sketch_rows
+
+
+def in_tiles(arena: Arena, function: Function, m: int) -> Function:
+    """On a CPU, intermediates that fit the cache make torch several times as fast."""
+
+    def sketch_rows(*inputs: Any) -> Any:
+        out, step = inputs[0].new_empty((len(inputs[0]), m)), ceil_div(1 << 19, m)
+        for start in range(0, len(out), step):
+            out[start : start + step] = function(*(x[start : start + step] for x in inputs))
+        return out
+
+    return sketch_rows
+
+
+def sparse_on(arena: Arena, matrix: Any) -> Any:
+    if not arena.on_gpu:
+        return matrix
+    from cupyx.scipy.sparse import csr_matrix
+
+    return csr_matrix(matrix)
+
+
+def hash_matrices(arena: Arena, sketch: TensorSketch, dtype: np.dtype) -> list[Any]:
+    """Each factor's count sketch as a sparse (m, d) matrix."""
+    own = sketch.kernel_tables
+    return [
+        sparse_on(
+            arena,
+            scipy.sparse.csr_array(
+                (signs.astype(dtype), (buckets, np.arange(len(signs), dtype=np.int32))), (own.m, len(signs))
+            ),
+        )
+        for buckets, signs in zip(own.buckets, own.signs, strict=True)
+    ]
+
+
+def sparse_product_and_fft(arena: Arena, sketch: TensorSketch, dtype: np.dtype) -> Function:
+    """SciPy's, on all cores, or CuPy's."""
+    real, xp = accumulator(dtype), arena.device.xp
+    fft, options = (xp.fft, {}) if arena.on_gpu else (scipy.fft, {"workers": -1})
+    matrices = hash_matrices(arena, sketch, real)
+    transposed = [matrix.T.tocsr() for matrix in matrices]
+
+    def sketch_rows(*inputs: Any) -> Any:
+        counts = [
+            (x @ right).toarray() if hasattr(x, "toarray") else (left @ x.astype(real, copy=False).T).T
+            for x, left, right in zip(inputs, matrices, transposed, strict=True)
+        ]
+        return (
+            counts[0]
+            if len(counts) == 1
+            else fft.irfft(reduce(mul, [fft.rfft(own, **options) for own in counts]), sketch.m, **options)
+        )
+
+    return sketch_rows
+
+
+def scatter_and_fft(arena: Arena, sketch: TensorSketch) -> Function:
+    """CuPy's atomic scatter."""
+    xp, own = arena.device.xp, sketch.kernel_tables
+    hashes = [(xp.asarray(buckets), xp.asarray(signs)) for buckets, signs in zip(own.buckets, own.signs, strict=True)]
+
+    def spectrum(x: Any, buckets: Any, signs: Any) -> Any:
+        counts = xp.zeros((len(x), sketch.m), accumulator(x.dtype))
+        xp.add.at(counts, (slice(None), buckets), x.astype(counts.dtype, copy=False) * signs)
+        return xp.fft.rfft(counts)
+
+    return lambda *inputs: xp.fft.irfft(
+        reduce(mul, [spectrum(x, *own) for x, own in zip(inputs, hashes, strict=True)]), sketch.m
+    )

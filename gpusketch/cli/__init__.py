@@ -1,0 +1,44 @@
+"""The `gpusketch` command. Each command imports what it needs when it runs, which keeps `--help` quick."""
+
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from gpusketch import KernelMismatchError, __version__
+from gpusketch.cli.accuracy import accuracy
+from gpusketch.cli.features import features
+from gpusketch.cli.machine import bench, check, info
+from gpusketch.dispatch.devices import NoGpuError
+
+REPORTED = ValueError, TypeError, OSError, MemoryError, ImportError, NoGpuError, KernelMismatchError
+
+
+@click.group(
+    commands=[features, accuracy, info, check, bench],
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+)
+@click.version_option(__version__)
+def commands() -> None:
+    """Kernel features and matrix sketches, on a GPU if there is one."""
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    click.echo(f"gpusketch: {' '.join(message.split())}", err=True)
+    sys.exit(status)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    # Like Ctrl-C, a polite kill then removes drafts and scratch files.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        sys.exit(commands.main(arguments, "gpusketch", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+    except click.ClickException as error:
+        _fail(error.format_message(), error.exit_code)
+    except click.Abort:
+        _fail("interrupted", 130)
+    except REPORTED as error:
+        _fail(str(error) or type(error).__name__, 1)

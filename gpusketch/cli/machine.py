@@ -1,0 +1,84 @@
+"""`gpusketch info`, `check` and `bench`: what this machine has, whether it is right, and how fast it is."""
+
+import platform
+from importlib import metadata
+
+import click
+
+from gpusketch import __version__
+from gpusketch.cli import options as shared
+from gpusketch.dispatch.devices import INSTALL_HINT, NoGpuError, available_gpus, require_gpu
+from gpusketch_kernels.cpu.device import CPU
+
+PACKAGES = {
+    "numpy": "",
+    "scipy": "",
+    "numba": "",
+    "scikit-learn": "",
+    "triton": f"for kernels='triton', {INSTALL_HINT}",
+    "torch": "for gpusketch.torch, install the torch extra",
+    "dask": "for Dask arrays, install the dask extra",
+    "matplotlib": "for --plot, install the plot extra",
+}
+
+
+@click.command()
+def info() -> None:
+    """Say what was found here, and what is missing."""
+    shared.show("gpusketch", f"{__version__}, on Python {platform.python_version()}")
+    for package, remedy in PACKAGES.items():
+        try:
+            shared.show(package, metadata.version(package))
+        except metadata.PackageNotFoundError:
+            shared.show(package, f"missing: {remedy or 'reinstall gpusketch'}")
+    shared.show("cpu", shared.describe_device(None).removeprefix("cpu, "))
+    try:
+        shared.show("cupy", require_gpu().xp.__version__)
+    except NoGpuError as error:
+        shared.show("gpu", f"missing: {error}")
+    for gpu in available_gpus():
+        capability, shared_bytes, multiprocessors = gpu.limits
+        shared.show(
+            gpu.name,
+            f"{gpu.model}, sm_{capability}, {multiprocessors} multiprocessors, "
+            f"{shared_bytes >> 10} KiB of shared memory a block",
+        )
+
+
+@click.command()
+@click.option("--device", default="all", help="cpu, cuda, cuda:N, or all.")
+def check(device: str) -> None:
+    """Compare every kernel with the reference. Fails on a mismatch."""
+    from gpusketch.selfcheck import check_every_kernel
+
+    mismatches = 0
+    for each in [CPU, *available_gpus()] if device.lower() == "all" else [shared.chosen_gpu(device) or CPU]:
+        for case, kernels, dtype, error, mismatch in check_every_kernel(each):
+            verdict = f"MISMATCH: {mismatch}" if mismatch else f"ok, {error:.1%} of the rounding allowed"
+            click.echo(f"{each.name:<7} {kernels:<7} {dtype!s:<9} {case:<24} {verdict}")
+            mismatches += mismatch is not None
+    if mismatches:
+        raise click.ClickException(f"{mismatches} case(s) differ from the reference")
+    click.echo("Every kernel matches the reference.")
+
+
+@click.command()
+@click.option("--rows", type=click.IntRange(1), help="[default: 2,000 on a CPU, 20,000 on a GPU]")
+@click.option("--columns", type=click.IntRange(1), default=784, help="Of the random float32 input.")
+@click.option("--components", type=click.IntRange(1), default=4096, help="Of the output.")
+@click.option("--degree", type=click.IntRange(1, 16), default=2, help="The number of factors.")
+@shared.device_option
+def bench(rows: int | None, columns: int, components: int, degree: int, device: str) -> None:
+    """Time the main operations here, beside the peers that are installed."""
+    from gpusketch.bench.contests import Arena, main_contests
+    from gpusketch.bench.timing import duration
+
+    gpu = shared.chosen_gpu(device)
+    arena, rows = Arena(gpu or CPU), rows or (20_000 if gpu else 2000)
+    click.echo(f"{rows:,} x {columns:,} float32 to {components:,}, degree {degree}, on {shared.describe_device(gpu)}")
+    with arena.device.activate():
+        for contest in main_contests(arena, rows, columns, components, degree):
+            result = contest.run()
+            click.echo(f"{contest.name:<42} {duration(result.ours):>10}  {rows / result.ours:,.0f} rows/s")
+            for peer, seconds in result.peers.items():
+                click.echo(f"  {peer:<40} {duration(seconds):>10}  {seconds / result.ours:.1f}x as long")

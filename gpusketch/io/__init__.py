@@ -1,0 +1,1 @@
+"""Files: data sets in, features out, and saved sketches both ways."""

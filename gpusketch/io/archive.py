@@ -1,0 +1,70 @@
+"""The container of a saved object: a zip of .npy arrays, one of which is JSON that refers to the others."""
+
+import json
+import zipfile
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+VERSION = 1
+CONTENTS = "gpusketch"
+
+
+def write_archive(file: BinaryIO, record: dict[str, Any]) -> None:
+    """`record` is plain JSON, but for NumPy arrays and scalars."""
+    arrays: dict[str, Any] = {}
+
+    def set_aside(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        if not isinstance(value, np.ndarray):
+            raise TypeError(f"cannot save {value!r}")
+        arrays[name := f"array_{len(arrays)}"] = value
+        return {"$array": name}
+
+    text = json.dumps({"version": VERSION, "record": record}, default=set_aside)
+    np.savez(file, allow_pickle=False, **arrays | {CONTENTS: np.frombuffer(text.encode(), np.uint8)})
+
+
+def read_archive(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        if file.read(2) != b"PK":
+            raise ValueError(f"{path} was not written by gpusketch.save")
+        try:
+            with zipfile.ZipFile(file) as archive:
+                contents = _contents_of(archive) if f"{CONTENTS}.npy" in archive.namelist() else None
+        except (
+            zipfile.BadZipFile,
+            EOFError,
+            OSError,
+            LookupError,
+            ValueError,
+            TypeError,
+            RuntimeError,
+            MemoryError,
+        ) as error:
+            raise ValueError(f"{path} is truncated or damaged: {error}") from error
+    if contents is None:
+        raise ValueError(f"{path} was not written by gpusketch.save")
+    if contents["version"] > VERSION:
+        raise ValueError(
+            f"{path} has format version {contents['version']}, and this gpusketch reads up to {VERSION}: upgrade it"
+        )
+    return contents["record"]
+
+
+def _contents_of(archive: zipfile.ZipFile) -> dict[str, Any]:
+    def array(name: str) -> np.ndarray:
+        if archive.getinfo(f"{name}.npy").compress_type != zipfile.ZIP_STORED:  # so memory follows the file's size
+            raise ValueError(f"{name} is compressed")
+        with archive.open(f"{name}.npy") as member:
+            values = np.lib.format.read_array(member, allow_pickle=False)
+            member.read()  # the checksum is compared at the end
+        return values
+
+    text = array(CONTENTS).tobytes()
+    if (version := json.loads(text)["version"]) > VERSION:
+        return {"version": version}
+    contents = json.loads(text, object_hook=lambda own: array(own["$array"]) if "$array" in own else own)
+    return {"version": version, "record": dict(contents["record"])}

@@ -1,0 +1,58 @@
+"""`save` and `load`."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from gpusketch.dispatch.ranges import traced
+from gpusketch.io.archive import read_archive, write_archive
+from gpusketch.io.map_records import SKETCHES, sketch_from, sketch_record
+from gpusketch.io.output import replacing
+from gpusketch.sketches.base import Sketch
+
+
+@traced
+def save(obj: Any, path: str | os.PathLike[str]) -> None:
+    """Write a sketch or a fitted estimator to one file, which every later release opens.
+
+    The file holds the tables themselves and no pickle. If writing fails, an earlier file of that name is intact.
+
+    >>> import gpusketch as gs
+    >>> gs.save(gs.SRHT(100, 16, seed=7), "sketch.npz")
+    >>> gs.load("sketch.npz")
+    SRHT(100, 16, seed=7)
+    """
+    if isinstance(obj, Sketch):
+        record = sketch_record(obj)
+    else:
+        from gpusketch.io.estimator_records import ESTIMATORS, estimator_record
+
+        if type(obj) not in ESTIMATORS.values():
+            raise TypeError(f"save takes a sketch or a fitted estimator of gpusketch, got {type(obj).__name__}")
+        record = estimator_record(obj)
+    with replacing(Path(path)) as (file,):
+        write_archive(file, record)
+
+
+@traced
+def load(path: str | os.PathLike[str]) -> Any:
+    """What `save` or ``gpusketch features`` wrote. It runs no code from the file, and checks every index in it."""
+    record = read_archive(Path(path))
+    with reporting_damage(Path(path)):
+        if record["type"] in SKETCHES:
+            return sketch_from(record)
+        from gpusketch.io.estimator_records import estimator_from
+
+        return estimator_from(record)
+
+
+@contextmanager
+def reporting_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise ValueError(
+            f"{path} is damaged: {f'it lacks {error}' if isinstance(error, KeyError) else error}"
+        ) from error

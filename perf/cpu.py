@@ -1,0 +1,123 @@
+"""Sketches and features on the CPU.
+
+Each time is the median of repeated calls after a warm-up, result allocation included. Ours and the peers take turns
+in one process, with float32 input and all cores. The floor is a threaded copy of as many bytes as the input and
+output hold, into memory that is already mapped.
+"""
+
+import tracemalloc
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import gpusketch as gs
+from gpusketch.bench import contests
+from gpusketch.bench.arena import Arena, Contest
+from gpusketch.bench.timing import duration
+from gpusketch_kernels.cpu.device import CPU
+from perf import data
+from perf.report import Speedups, Table, run_sections, verdict
+
+ARENA, M = Arena(CPU, seconds_each=1.5, compiles=True), 4096
+
+
+def dense(folder: Path) -> Table:
+    table, x = Speedups("MNIST, 5000 x 784, degree 2, m = 4096"), data.rows(folder, "MNIST")
+    theirs = contests.scikit_learn_polynomial(ARENA, x, 2, M)
+    for contest, targets in (
+        (contests.tensor_srht(ARENA, [x, x], M, "real"), {"scikit-learn": 40, "torch": 15}),
+        (contests.tensor_srht(ARENA, [x, x], M), {"scikit-learn": 25, "torch": None}),
+        (contests.tensor_sketch(ARENA, [x, x], M), {"scikit-learn": 10, "torch": 4}),
+    ):
+        contest.peers |= theirs
+        table.race(contest, targets)
+    drop_in = gs.PolynomialCountSketch(n_components=M).fit(x)
+    table.race(Contest(ARENA, "PolynomialCountSketch.transform", partial(drop_in.transform, x), theirs), {"": 10})
+    table.race(default := contests.polynomial_features(ARENA, x, 2, M), {"": 20})
+    fit = partial(gs.PolynomialSketch(n_components=M).fit, x)
+    table.race(Contest(ARENA, "PolynomialSketch.fit", fit, {"its own transform": default.ours}), {"": 1})
+    table.race(contests.rbf_features(ARENA, x, M), {"": 3})
+    table.race(contests.projection(ARENA, [x, x], M), {"": 1})
+    return table
+
+
+def transforms(_: Path) -> Table:
+    table = Speedups("fwht")
+    for shape in ((65536, 64), (5000, 1024), (512, 16384), (4, 1 << 21)):
+        table.race(contests.fwht(Arena(CPU), ARENA.random(*shape)), {"fht-cpu": 1}, "{} x {}".format(*shape))
+    return table
+
+
+def sparse(folder: Path) -> Table:
+    table = Speedups("Sparse input, degree 2, m = 4096")
+    for name, targets in {
+        "a9a": {"SciPy": 10},
+        "reuters": {"SciPy": 4, "scikit-learn": 200},
+        "sector": {"SciPy": 1.5},
+    }.items():
+        contest = contests.tensor_sketch(ARENA, [x := data.rows(folder, name), x], M)
+        if "scikit-learn" in targets:
+            contest.peers |= contests.scikit_learn_polynomial(ARENA, x, 2, M)
+        table.race(contest, targets, name)
+    return table
+
+
+def tall(_: Path) -> Table:
+    table = Speedups("Tall matrices")
+    for n_rows, width, m in ((200_000, 500, 4000), (1_000_000, 50, 500)):
+        for order in "CF":
+            contest = contests.tall_count_sketch(ARENA, np.asarray(ARENA.random(n_rows, width), order=order), m)
+            table.race(contest, {"clarkson": 5, "sparse product": 1.5}, f"{n_rows:,} x {width} to {m}, order {order}")
+    return table
+
+
+def one_row(folder: Path) -> Table:
+    table, x, text = (
+        Table("One row", ["call", "time", "target", ""]),
+        data.rows(folder, "MNIST")[:1],
+        data.rows(folder, "sector"),
+    )
+    for name, call, limit in (
+        ("TensorSRHT, MNIST", partial(gs.TensorSRHT((784, 784), M), x, x), 50e-6),
+        ("TensorSketch, sector", partial(gs.TensorSketch(text.shape[1:] * 2, M), *[text[:1]] * 2), 1e-3),
+        (
+            "PolynomialCountSketch.transform, sector",
+            partial(gs.PolynomialCountSketch(n_components=M).fit(text).transform, text[:1]),
+            1e-3,
+        ),
+    ):
+        seconds = ARENA.stopwatch.race({name: call})[name]
+        table.add(name, duration(seconds), f"under {duration(limit)}", verdict(seconds < limit))
+    return table
+
+
+def extra_memory(call: Callable[[], Any]) -> float:
+    """In MiB, beside the result. Kernels allocate only through NumPy, so tracemalloc sees it all."""
+    call()
+    tracemalloc.start()
+    result = call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return max(0, peak - result.nbytes) / 2**20
+
+
+def memory(folder: Path) -> Table:
+    table = Table("Peak memory beside the output, 50,000 rows", ["call", "MiB", "target", ""])
+    x = np.tile(data.rows(folder, "MNIST"), (10, 1))
+    for name, call in (
+        ("TensorSRHT", partial(gs.TensorSRHT((784, 784), M), x, x)),
+        ("TensorSRHT, float16", partial(gs.TensorSRHT((784, 784), M), *[x.astype(np.float16)] * 2)),
+        ("TensorSketch", partial(gs.TensorSketch((784, 784), M), x, x)),
+        ("PolynomialSketch", partial(gs.PolynomialSketch(n_components=M).fit_transform, x)),
+        ("PolynomialSketch, degree 8", partial(gs.PolynomialSketch(8, n_components=M).fit_transform, x)),
+        ("RBFSketch", partial(gs.RBFSketch(n_components=M).fit_transform, x)),
+    ):
+        table.add(name, extra := extra_memory(call), "at most 64", verdict(extra <= 64))
+    return table
+
+
+if __name__ == "__main__":
+    run_sections("cpu", __doc__, [dense, transforms, sparse, tall, one_row, memory])
