@@ -1,6 +1,6 @@
 """Sketches and features on the CPU.
 
-Each time is the median of repeated calls after a warm-up, result allocation included. Ours and the peers take turns
+Each time is the best of repeated calls after a warm-up, result allocation included. Ours and the peers take turns
 in one process, with float32 input and all cores. The floor is a threaded copy of as many bytes as the input and
 output hold, into memory that is already mapped.
 """

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from statistics import median
 from typing import Any
 
 SHORTEST_SAMPLE = 2e-3
@@ -27,20 +26,20 @@ class Stopwatch:
         return (time.perf_counter() - started) / repeats
 
     def race(self, calls: Mapping[str, Callable[[], Any]]) -> dict[str, float]:
-        """The median seconds of each call, after one to warm up. They take turns, so that drift hits all alike."""
+        """The best seconds of each call, after one to warm up. They take turns, so that drift hits all alike."""
         samples: dict[str, list[float]] = {name: [] for name in calls}
         for turn in range(self.turns):
             for name, call in calls.items():
-                if turn and samples[name][0] > 4 * self.seconds_each:
+                if turn and min(samples[name]) > 4 * self.seconds_each:
                     continue
                 time.sleep(self.pause)
                 if not turn:
                     call()
                 deadline = time.perf_counter() + self.seconds_each / self.turns
                 samples[name].append(self._sample(call, 1))
-                while time.perf_counter() < deadline:
+                while time.perf_counter() < deadline or len(samples[name]) < 2 * (turn + 1):
                     samples[name].append(self._sample(call, max(1, int(SHORTEST_SAMPLE / min(samples[name])))))
-        return {name: median(own) for name, own in samples.items()}
+        return {name: min(own) for name, own in samples.items()}
 
 
 def duration(seconds: float) -> str:

@@ -1,6 +1,7 @@
 """Choosing a polynomial map. The choice rests on the data's values alone: never on its storage or the machine."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +17,7 @@ from gpusketch.sketches.hadamard import TensorSRHT
 from gpusketch.sketches.hashing import TensorSketch
 from gpusketch.sketches.projection import TensorRandomProjection
 from gpusketch.sketches.recursive import RecursiveSketch, fold_tree
-from gpusketch_kernels.costs import convolution_cost, hadamard_cost
+from gpusketch_kernels.costs import convolution_cost, fast_lengths, hadamard_cost
 from gpusketch_kernels.plan import ceil_power_of_two
 
 PLAIN_METHODS: dict[str, Callable[..., Sketch]] = {
@@ -67,9 +68,8 @@ def fit_polynomial(data: TrainingRows, polynomial: PolynomialKernel, m: Any, met
 
 
 def _smooth_below(limit: int) -> int:
-    """The largest product of 2, 3 and 5 below `limit`. An FFT of 2047 takes three times as long as one of 2025."""
-    odd_parts = (3**i * 5**j for i in range(18) for j in range(12))
-    return max(odd << ((limit - 1) // odd).bit_length() - 1 for odd in odd_parts if odd < limit)
+    """The widest sketch with a fast FFT below `limit`. One of 2047 takes twice as long as one of 2000."""
+    return fast_lengths()[max(0, bisect_left(fast_lengths(), limit) - 1)]
 
 
 @dataclass(frozen=True)

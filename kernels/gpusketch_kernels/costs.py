@@ -1,5 +1,6 @@
 """Rough times of the routes to a tensor sketch, in nanoseconds of one CPU core. Only their ratios matter."""
 
+from bisect import bisect_left
 from functools import cache
 from math import log2
 
@@ -11,18 +12,43 @@ STREAMED_VALUE = 0.3
 """Writing a value, or reading it back to add it to a sum."""
 
 
+# Longer signals for a vector of rows outgrow the second-level cache several times over.
+MAX_LANE_LENGTH = 1 << 16
+
+
 @cache
-def fft_cost(m: int) -> float:
+def fast_lengths() -> list[int]:
+    """The even products of 2, 3 and 5, in order, as far as a sketch is wide."""
+    products = (2**i * 3**j * 5**k for i in range(1, 29) for j in range(18) for k in range(13))
+    return sorted(length for length in products if length <= 1 << 28)
+
+
+def _library_fft_cost(m: int) -> float:
     remainder = m
     for prime in (2, 3, 5, 7, 11):
         while remainder % prime == 0:
             remainder //= prime
     # A large prime factor costs a pass in proportion to it, or three transforms of twice the length.
-    return 40 + 0.085 * m * log2(m + 1) * min(8, 1 + remainder / 25)
+    return 40 + m * (0.085 * log2(m + 1) * min(8, 1 + remainder / 25) + STREAMED_VALUE / 2)
 
 
+def _lane_fft_cost(length: int) -> float:
+    return 10 + 0.022 * length * log2(length)
+
+
+@cache
+def lane_length(m: int, factors: int) -> int | None:
+    """The length at which the CPU's own FFT convolves, or None if SciPy's is the better."""
+    lengths = fast_lengths()
+    whole = lengths[bisect_left(lengths, min(factors * (m - 1) + 1, lengths[-1]))]
+    length = m if m in lengths else whole
+    return length if length <= MAX_LANE_LENGTH and _lane_fft_cost(length) < _library_fft_cost(m) else None
+
+
+@cache
 def convolution_cost(m: int, factors: int) -> float:
-    return (factors + 1) * (fft_cost(m) + m * STREAMED_VALUE / 2)
+    length = lane_length(m, factors)
+    return (factors + 1) * (_library_fft_cost(m) if length is None else _lane_fft_cost(length))
 
 
 def hadamard_cost(length: int, planes: int) -> float:

@@ -104,14 +104,19 @@ class HashTables(Tables):
         """The plain count sketch of one input."""
         return HashTables((self.buckets[k][: self.widths[k]],), (self.signs[k][: self.widths[k]],), self.m)
 
-    def shift_spectra(self) -> np.ndarray:
-        """(2, factors, m // 2 + 1): the spectra of each factor's sketch of the constant and of the direction."""
+    @cached_property
+    def concatenated(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Where each factor starts, and all buckets and signs."""
+        return np.cumsum([0, *map(len, self.buckets)]), np.concatenate(self.buckets), np.concatenate(self.signs)
+
+    def shifts(self) -> np.ndarray:
+        """(2, factors, m): each factor's count sketch of the constant, and of the direction."""
         shifts = np.zeros((2, len(self.buckets), self.m))
         for factor, (buckets, signs) in enumerate(zip(self.buckets, self.signs, strict=True)):
             shifts[0, factor, buckets[-1]] = self.constant * int(signs[-1])
             if self.direction is not None:
                 shifts[1, factor] = np.bincount(buckets, signs * self.direction, self.m)
-        return np.fft.rfft(shifts)
+        return shifts
 
 
 @dataclass(frozen=True, eq=False)

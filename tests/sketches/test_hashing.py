@@ -7,7 +7,7 @@ import gpusketch as gs
 from tests.truth import FLOATS, apply, assert_close, normal
 
 
-@pytest.mark.parametrize("m", [1, 2, 3, 16, 97, 250, 1009, 4096])
+@pytest.mark.parametrize("m", [1, 2, 3, 16, 97, 250, 1009, 4096, 5400, 70_001])
 @pytest.mark.parametrize("dims", [(50,), (3, 4), (300, 70), (40, 9, 33, 20)], ids=str)
 def test_any_width(each_device, dims, m, rng):
     sketch, inputs = gs.TensorSketch(dims, m, 0), [normal(rng, (3, d), "f8") for d in dims]

@@ -9,12 +9,12 @@ import numpy as np
 from gpusketch.dispatch.check import Magnitudes, product_magnitudes
 from gpusketch.dispatch.primitive import Primitive
 from gpusketch.reference import hashing as reference
-from gpusketch_kernels.costs import most_expanded_terms
+from gpusketch_kernels.costs import lane_length
 from gpusketch_kernels.plan import Array, Layout, Limits, Plan
 from gpusketch_kernels.tables import HashTables
 
-# A GPU gathers the terms of an expansion through shared memory, at a higher cost beside its FFT.
-GPU_EXPANSION_PENALTY = 4
+# The FFT route moves each output column through a GPU's memory several times for each factor.
+GPU_TERMS_PER_COLUMN = 1
 
 
 class Hashing(Primitive):
@@ -22,7 +22,7 @@ class Hashing(Primitive):
 
     def magnitudes(self, tables: HashTables, inputs: Sequence[np.ndarray], terms: np.ndarray | None) -> Magnitudes:
         # Errors pile up along a bucket. An expansion fills it with products, a count sketch with columns.
-        longest = max(*tables.widths, min(prod(tables.widths), most_expanded_terms(tables.m, len(inputs))))
+        longest = max(*tables.widths, min(prod(tables.widths), 4 * tables.m * len(inputs)))
         return product_magnitudes(tables, inputs, tables.m**-0.5 * max(1, (longest / tables.m) ** 0.5 / 32))
 
 
@@ -52,14 +52,14 @@ class TensorSketch(Hashing):
     def cpu_plan(self, tables: HashTables, layout: Layout) -> Plan:
         from gpusketch_kernels.cpu.tensor_sketch import CpuTensorSketch
 
-        return CpuTensorSketch(layout.source)
+        return CpuTensorSketch(layout.source, lane_length(tables.m, len(tables.widths)))
 
     def gpu_plan(self, tables: HashTables, layout: Layout, limits: Limits, preference: str) -> Plan:
         from gpusketch_kernels.cuda.convolution import Convolution
         from gpusketch_kernels.cuda.count_sketch import choose_expansion
 
         # The choice rests on widths alone: counting a row's non-zeros would mean waiting for the GPU.
-        is_cheap = GPU_EXPANSION_PENALTY * prod(tables.widths) <= most_expanded_terms(tables.m, len(tables.widths))
+        is_cheap = prod(tables.widths) <= GPU_TERMS_PER_COLUMN * tables.m * len(tables.widths)
         return (is_cheap and choose_expansion(tables, layout, limits)) or Convolution.choose(tables, layout, limits)
 
     def reference(self, tables: HashTables, inputs: Sequence[Array], terms: Array | None, xp: Any) -> Array:

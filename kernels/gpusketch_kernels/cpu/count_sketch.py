@@ -32,13 +32,13 @@ SLAB_COLUMNS = 2048
 
 
 @helper
-def sketch_row(rows: Any, matrix: int, row: int, buckets: Any, signs: Any, out: Any, m: int) -> None:
-    clear(out, m)
+def scatter_row(rows: Any, matrix: int, row: int, buckets: Any, signs: Any, out: Any, step: int) -> None:
+    """Adds the row's count sketch to buckets that lie `step` apart."""
     x, indices, size = row_of(rows, matrix, row, out), rows[matrix, INDICES], rows[matrix, INDEX_BYTES]
     first, end = entries_of(rows, matrix, row)
     for entry in range(first, end):
         column = column_of(indices, size, entry)
-        out[buckets[column]] += scalar(signs[column], out) * x[entry]
+        out[buckets[column] * step] += scalar(signs[column], out) * x[entry]
 
 
 @helper
@@ -65,7 +65,9 @@ def _sketch_rows(
         _sketch_group(rows, start, start_of(buckets), start_of(signs), like)
         start += GROUP
     for row in range(start, stop):
-        sketch_row(rows, 0, row, start_of(buckets), start_of(signs), row_of(rows, 1, row, like), rows[1, WIDTH])
+        out = row_of(rows, 1, row, like)
+        clear(out, rows[1, WIDTH])
+        scatter_row(rows, 0, row, start_of(buckets), start_of(signs), out, 1)
 
 
 @kernel

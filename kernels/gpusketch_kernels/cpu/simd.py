@@ -207,7 +207,7 @@ def _gather_in_groups(size: int) -> Any:
         vector = Vector(pointer.dtype)
 
         def emit(builder: Any, start: Any, table: Any, at: Any) -> Any:
-            # Separate loads: the gather instructions of AMD and of patched Intel processors are slower.
+            # Separate loads, which every processor has.
             bits = size * pointer.dtype.bitwidth
             group = {32: ir.FloatType(), 64: ir.DoubleType(), 128: ir.IntType(128)}[bits]
             groups = builder.bitcast(start, group.as_pointer())
@@ -266,17 +266,43 @@ def nearest_integers(_: Any, value: Any) -> Any:
     return _emits(value(value), emit)
 
 
+def _interleaved(builder: Any, even: Any, odd: Any) -> list[Any]:
+    lanes = even.type.count
+    order = [place // 2 + place % 2 * lanes for place in range(2 * lanes)]
+    halves = (ir.Constant(ir.VectorType(I32, lanes), order[at : at + lanes]) for at in (0, lanes))
+    return [builder.shuffle_vector(even, odd, half) for half in halves]
+
+
 @intrinsic
 def interleave(_: Any, even: Any, odd: Any) -> Any:
     """The two vectors that hold these lanes in turn."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        order = [place // 2 + place % 2 * even.lanes for place in range(2 * even.lanes)]
-        halves = (ir.Constant(ir.VectorType(I32, even.lanes), order[at : at + even.lanes]) for at in (0, even.lanes))
-        vectors = [builder.shuffle_vector(*arguments, half) for half in halves]
-        return context.make_tuple(builder, signature.return_type, vectors)
+        return context.make_tuple(builder, signature.return_type, _interleaved(builder, *arguments))
 
     return types.UniTuple(even, 2)(even, odd), emit
+
+
+@intrinsic(prefer_literal=True)
+def transpose(_: Any, addresses: Any, column: Any, block: Any, outwards: Any) -> Any:
+    """Between a vector from `column` on of each row at `addresses`, and `block`, with a vector for each column."""
+    vector = Vector(block.dtype)
+    lanes = vector.lanes
+
+    def emit(builder: Any, table: Any, at: Any, start: Any, _: Any) -> None:
+        starts = (builder.inttoptr(builder.load(builder.gep(table, [I32(i)])), start.type) for i in range(lanes))
+        rows = [_typed_at(builder, row, at, vector.llvm) for row in starts]
+        columns = [_typed_at(builder, start, I32(i * lanes), vector.llvm) for i in range(lanes)]
+        sources, targets = (columns, rows) if outwards.literal_value else (rows, columns)
+        values = [builder.load(source, align=1) for source in sources]
+        for _ in range(lanes.bit_length() - 1):
+            values = [
+                half for i in range(lanes // 2) for half in _interleaved(builder, values[i], values[i + lanes // 2])
+            ]
+        for value, target in zip(values, targets, strict=True):
+            builder.store(value, target, align=1)
+
+    return _emits(types.void(addresses, types.intp, block, outwards), emit)
 
 
 def _define_operator(symbol: Any, instruction: str) -> None:

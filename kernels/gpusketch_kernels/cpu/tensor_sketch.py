@@ -1,19 +1,17 @@
 """``z = C_1 x_1 ⊛ … ⊛ C_p x_p`` on the CPU. Each row takes the cheaper of two routes to the same result:
 
-    few non-zeros    z[(h_1[i] + h_2[j] + …) mod m] += s_1[i] x_1[i] · s_2[j] x_2[j] · …
-    otherwise        its count sketches join a queue; a full queue goes through rfft, product and irfft
-
-A thread's queue and spectra stay in its cache, so memory sees only the input and the output.
+few non-zeros    z[(h_1[i] + h_2[j] + …) mod m] += s_1[i] x_1[i] · s_2[j] x_2[j] · …
+otherwise        it joins a queue of rows that go through the FFT together
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy.fft
 
 from gpusketch_kernels.costs import convolution_cost, most_expanded_terms
-from gpusketch_kernels.cpu.count_sketch import sketch_row
+from gpusketch_kernels.cpu.convolution import LaneConvolution
 from gpusketch_kernels.cpu.device import Cpu
 from gpusketch_kernels.cpu.launch import (
     INDEX_BYTES,
@@ -25,29 +23,18 @@ from gpusketch_kernels.cpu.launch import (
     entries_of,
     row_of,
 )
+from gpusketch_kernels.cpu.long_convolution import LongConvolution
 from gpusketch_kernels.cpu.simd import (
     advance,
-    alternate,
     clear,
-    complex_product,
     helper,
     kernel,
-    lanes_of,
-    load,
-    load_before,
     scalar,
-    splat,
     start_of,
-    store_before,
 )
 from gpusketch_kernels.cpu.threads import split_among_threads
-from gpusketch_kernels.dtypes import complex_of
-from gpusketch_kernels.plan import Array, Run
+from gpusketch_kernels.plan import Array, Run, ceil_div
 from gpusketch_kernels.tables import HashTables
-
-QUEUE_BYTES = 512 << 10
-# SciPy's FFT is three times as fast on rows that it can take four at a time.
-FFT_BATCH = 4
 
 
 @helper
@@ -116,113 +103,65 @@ def _expand_or_queue(
     places: np.ndarray,
     starts: np.ndarray,
     queue: np.ndarray,
-    queued_rows: np.ndarray,
 ) -> tuple[int, int]:
     """Goes on until `stop` or a full queue. Returns the next row and the number of rows queued."""
-    capacity, factors, m = queue.shape
-    queued = 0
-    while start < stop and queued < capacity:
+    factors, queued = len(offsets) - 1, 0
+    m = rows[factors, WIDTH]
+    while start < stop and queued < len(queue):
         terms = 1.0
         for factor in range(factors):
             if terms <= most_terms:
                 # An empty factor counts as one, so that the lists of the others are bounded too.
                 terms *= max(1, _count_nonzeros(rows, factor, start, lift) + (lift[1] != 0))
-        is_empty, starts[0] = False, 0
-        for factor in range(factors):
-            table = advance(start_of(buckets), offsets[factor]), advance(start_of(signs), offsets[factor])
-            if terms <= most_terms:
+        if terms > most_terms:
+            queue[queued] = start
+            queued += 1
+        else:
+            is_empty, starts[0], out = False, 0, row_of(rows, factors, start, lift)
+            for factor in range(factors):
+                table = advance(start_of(buckets), offsets[factor]), advance(start_of(signs), offsets[factor])
                 lists = advance(start_of(values), starts[factor]), advance(start_of(places), starts[factor])
                 count = _list_nonzeros(rows, factor, start, table[0], table[1], lift, lists[0], lists[1])
                 starts[factor + 1] = starts[factor] + count
                 is_empty |= count == 0
-            else:
-                sketch_row(rows, factor, start, table[0], table[1], start_of(queue[queued, factor]), m)
-        if terms <= most_terms:
-            out = row_of(rows, factors, start, lift)
             clear(out, m)
             if not is_empty:
                 _expand(start_of(values), start_of(places), start_of(starts), factors, out, m)
-        else:
-            queued_rows[queued] = start
-            queued += 1
         start += 1
     return start, queued
 
 
-@kernel
-def _multiply_spectra(
-    spectra: np.ndarray,
-    rows: np.ndarray,
-    queued_rows: np.ndarray,
-    lift: np.ndarray,
-    shifts: np.ndarray,
-    series: bool,
-) -> None:
-    """Leaves each row's product, over m, in its first spectrum. Complex values are pairs of reals."""
-    queued, factors, length = spectra.shape
-    gain, scale = splat(lift[0], lift), splat(lift[2], lift)
-    for slot in range(queued):
-        terms = row_of(rows, factors + 1, queued_rows[slot], lift)
-        own, shift = start_of(spectra[slot]), start_of(shifts)
-        for at in range(0, length, lanes_of(own)):
-            z = alternate(0 if series else 1, 0, lift)
-            for factor in range(factors - 1, -1, -1):
-                sample = gain * load_before(advance(own, factor * length), at, length)
-                if len(shifts):
-                    sample = sample + load(shift, factor * length + at)
-                if series:
-                    sample = sample - splat(terms[0], lift) * load(shift, (factors + factor) * length + at)
-                    z = z + alternate(terms[1 + factor], 0, lift)
-                z = complex_product(z, sample)
-            store_before(own, at, z * scale, length)
-
-
-@kernel
-def _deliver(results: np.ndarray, rows: np.ndarray, matrix: int, queued_rows: np.ndarray) -> None:
-    for slot in range(len(results)):
-        out, result = row_of(rows, matrix, queued_rows[slot], results), start_of(results[slot])
-        for i in range(results.shape[1]):
-            out[i] = result[i]
-
-
+@dataclass(frozen=True)
 class CpuTensorSketch(CpuPlan):
-    name = "tensor_sketch_by_expansion_or_fft"
+    name = "tensor_sketch"
+    length: int | None
+    """Of the FFT in lanes, or None for SciPy's."""
+
+    @property
+    def variant(self) -> str:
+        return f"{super().variant} by expansion or {'SciPy' if self.length is None else 'fused'} FFT"
 
     def bind(self, cpu: Cpu, tables: HashTables) -> Run:
-        real, m, factors, series = self.real, tables.m, len(tables.buckets), tables.direction is not None
-        offsets = np.cumsum([0, *map(len, tables.buckets)])
-        lift = np.array([tables.gain, tables.constant, 1 / m], real)
+        real, m, factors = self.real, tables.m, len(tables.buckets)
+        route = LongConvolution(tables, real) if self.length is None else LaneConvolution(tables, real, self.length)
         # The series subtracts a dense vector from each row, which leaves no zeros to skip.
-        most_terms = 0.0 if series else most_expanded_terms(m, factors)
-        constants = offsets, np.concatenate(tables.buckets), np.concatenate(tables.signs), lift, most_terms
-        shifts = np.empty(0, real)
-        if series or tables.constant:  # with room for the last vector to overhang
-            shifts = np.concatenate(
-                [tables.shift_spectra().astype(complex_of(real)).view(real).ravel(), np.zeros(16, real)]
-            )
-        capacity = max(1, QUEUE_BYTES // (factors * m * real.itemsize * FFT_BATCH)) * FFT_BATCH
-        capacity = min(capacity, max(1, cpu.workspace_bytes // (4 * factors * m * real.itemsize)))
-        listed = int(most_terms) + factors + 1
+        most_terms = most_expanded_terms(m, factors) if tables.direction is None else 0.0
+        constants = *tables.concatenated, np.array([tables.gain, tables.constant], real), most_terms
+        listed, group = int(most_terms) + factors + 1, route.capacity
 
         def run(inputs: Sequence[Array], out: np.ndarray, terms: np.ndarray | None) -> None:
-            rows = describe_rows([*inputs, out, out if terms is None else terms])
+            rows, n_rows = describe_rows([*inputs, out, out if terms is None else terms]), len(out)
 
-            def work(start: int, stop: int) -> None:
-                lists = (
-                    np.empty(listed, real),
-                    np.empty(listed, np.int32),
-                    np.empty(2 * factors + 1, np.int64),
-                )
-                queue = np.empty((min(capacity, stop - start), factors, m), real)
-                queued_rows = np.empty(len(queue), np.int64)
+            def work(first_group: int, end_group: int) -> None:
+                start, stop = first_group * group, min(end_group * group, n_rows)
+                lists = np.empty(listed, real), np.empty(listed, np.int32), np.empty(2 * factors + 1, np.int64)
+                queue, convolve = np.empty(group, np.int64), None
                 while start < stop:
-                    start, queued = _expand_or_queue(rows, start, stop, *constants, *lists, queue, queued_rows)
+                    start, queued = _expand_or_queue(rows, start, stop, *constants, *lists, queue)
                     if queued:
-                        spectra = scipy.fft.rfft(queue[:queued], workers=1)
-                        _multiply_spectra(spectra.view(real), rows, queued_rows, lift, shifts, series)
-                        results = scipy.fft.irfft(spectra[:, 0], m, norm="forward", workers=1)
-                        _deliver(results, rows, factors, queued_rows)
+                        convolve = convolve or route.for_one_thread(n_rows)
+                        convolve(rows, queue[:queued])
 
-            split_among_threads(len(out), convolution_cost(m, factors) / 2, work)
+            split_among_threads(ceil_div(n_rows, group), group * convolution_cost(m, factors), work)
 
         return run

@@ -83,7 +83,7 @@ class Convolution(CudaPlan):
         )
         complex_type, shifts = complex_of(real), None
         if self.shifted or self.series:
-            shifts = gpu.keep(tables.shift_spectra().astype(complex_type).view(real))
+            shifts = gpu.keep(np.fft.rfft(tables.shifts()).astype(complex_type).view(real))
         constants = factors, frequencies, 1 / m, tables.gain, shifts
 
         def run_tiles(

@@ -1,0 +1,98 @@
+"""The FFT route to a tensor sketch through SciPy, for lengths at which a vector of rows would leave the cache."""
+
+import numpy as np
+
+from gpusketch_kernels.cpu.convolution import Convolve
+from gpusketch_kernels.cpu.count_sketch import scatter_row
+from gpusketch_kernels.cpu.device import CPU
+from gpusketch_kernels.cpu.launch import row_of
+from gpusketch_kernels.cpu.simd import (
+    advance,
+    alternate,
+    clear,
+    complex_product,
+    kernel,
+    lanes_of,
+    load,
+    load_before,
+    splat,
+    start_of,
+    store_before,
+)
+from gpusketch_kernels.dtypes import complex_of
+from gpusketch_kernels.tables import HashTables
+
+# SciPy's FFT is three times as fast on rows that it can take four at a time.
+FFT_BATCH = 4
+
+
+@kernel
+def _sketch(
+    rows: np.ndarray, queued: np.ndarray, offsets: np.ndarray, buckets: np.ndarray, signs: np.ndarray, out: np.ndarray
+) -> None:
+    clear(start_of(out), out.size)
+    for slot in range(len(queued)):
+        for factor in range(out.shape[1]):
+            table = advance(start_of(buckets), offsets[factor]), advance(start_of(signs), offsets[factor])
+            scatter_row(rows, factor, queued[slot], table[0], table[1], start_of(out[slot, factor]), 1)
+
+
+@kernel
+def _multiply_spectra(
+    spectra: np.ndarray,
+    rows: np.ndarray,
+    queued_rows: np.ndarray,
+    lift: np.ndarray,
+    shifts: np.ndarray,
+    series: bool,
+) -> None:
+    """Leaves each row's product, over m, in its first spectrum. Complex values are pairs of reals."""
+    queued, factors, length = spectra.shape
+    gain, scale = splat(lift[0], lift), splat(lift[2], lift)
+    for slot in range(queued):
+        terms = row_of(rows, factors + 1, queued_rows[slot], lift)
+        own, shift = start_of(spectra[slot]), start_of(shifts)
+        for at in range(0, length, lanes_of(own)):
+            z = alternate(0 if series else 1, 0, lift)
+            for factor in range(factors - 1, -1, -1):
+                sample = gain * load_before(advance(own, factor * length), at, length)
+                if len(shifts):
+                    sample = sample + load(shift, factor * length + at)
+                if series:
+                    sample = sample - splat(terms[0], lift) * load(shift, (factors + factor) * length + at)
+                    z = z + alternate(terms[1 + factor], 0, lift)
+                z = complex_product(z, sample)
+            store_before(own, at, z * scale, length)
+
+
+@kernel
+def _deliver(results: np.ndarray, rows: np.ndarray, matrix: int, queued_rows: np.ndarray) -> None:
+    for slot in range(len(results)):
+        out, result = row_of(rows, matrix, queued_rows[slot], results), start_of(results[slot])
+        for i in range(results.shape[1]):
+            out[i] = result[i]
+
+
+class LongConvolution:
+    def __init__(self, tables: HashTables, real: np.dtype) -> None:
+        self.tables, self.real, self.series = tables, real, tables.direction is not None
+        row_bytes = 4 * len(tables.buckets) * tables.m * real.itemsize
+        self.capacity = max(1, min(FFT_BATCH, CPU.workspace_bytes // row_bytes))
+        self._lift, self._shifts = np.array([tables.gain, tables.constant, 1 / tables.m], real), np.empty(0, real)
+        if self.series or tables.constant:  # with room for the last vector to overhang
+            spectra = np.fft.rfft(tables.shifts()).astype(complex_of(real))
+            self._shifts = np.concatenate([spectra.view(real).ravel(), np.zeros(16, real)])
+
+    def for_one_thread(self, n_rows: int) -> Convolve:
+        import scipy.fft
+
+        factors, m = len(self.tables.buckets), self.tables.m
+        signals = np.empty((min(self.capacity, n_rows), factors, m), self.real)
+
+        def convolve(rows: np.ndarray, queued: np.ndarray) -> None:
+            _sketch(rows, queued, *self.tables.concatenated, own := signals[: len(queued)])
+            spectra = scipy.fft.rfft(own, workers=1)
+            _multiply_spectra(spectra.view(self.real), rows, queued, self._lift, self._shifts, self.series)
+            _deliver(scipy.fft.irfft(spectra[:, 0], m, norm="forward", workers=1), rows, factors, queued)
+
+        return convolve
