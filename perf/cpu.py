@@ -28,12 +28,22 @@ def dense(folder: Path) -> Table:
     table, x = Speedups("MNIST, 5000 x 784, degree 2, m = 4096"), data.rows(folder, "MNIST")
     theirs = contests.scikit_learn_polynomial(ARENA, x, 2, M)
     for contest, targets in (
-        (contests.tensor_srht(ARENA, [x, x], M, "real"), {"scikit-learn": 40, "torch": 15}),
+        (contests.tensor_srht(ARENA, [x, x], M, "real"), {"scikit-learn": 40, "torch SRHT, whole": 15, "torch": 15}),
         (contests.tensor_srht(ARENA, [x, x], M), {"scikit-learn": 25, "torch": None}),
-        (contests.tensor_sketch(ARENA, [x, x], M), {"scikit-learn": 10, "torch": 4}),
+        (contests.tensor_sketch(ARENA, [x, x], M), {"scikit-learn": 10, "torch scatter and FFT, whole": 4, "torch": 4}),
     ):
         contest.peers |= theirs
         table.race(contest, targets)
+    ones = np.broadcast_to(np.ones(M, np.float32), (len(x), M))
+    table.race(
+        Contest(
+            ARENA,
+            "allocating and filling the output alone",
+            lambda: CPU.copy(CPU.empty(ones.shape, ones.dtype), ones),
+            theirs,
+        ),
+        {"": None},
+    )
     drop_in = gs.PolynomialCountSketch(n_components=M).fit(x)
     table.race(Contest(ARENA, "PolynomialCountSketch.transform", partial(drop_in.transform, x), theirs), {"": 10})
     table.race(default := contests.polynomial_features(ARENA, x, 2, M), {"": 20})

@@ -37,6 +37,11 @@ class Table:
         print(_line(cells), flush=True)
         self.rows.append(cells)
 
+    def concluding(self, note: str) -> "Table":
+        print(note, flush=True)
+        self.note = note
+        return self
+
     def __str__(self) -> str:
         grid = "\n".join(map(_line, [self.columns, ["---"] * len(self.columns), *self.rows]))
         return "\n\n".join(filter(None, [f"## {self.title}", grid, self.note]))

@@ -66,7 +66,7 @@ class Arena:
         return x
 
     def torch_forms(self, name: str, function: Callable[..., Any], *arguments: Any) -> dict[str, Call]:
-        forms: dict[str, Call] = {f"torch {name}": lambda: function(*arguments)}
+        forms: dict[str, Call] = {f"torch {name}, whole": lambda: function(*arguments)}
         if self.compiles:
             self.torch.compiler.reset()  # past a few shapes, it would give up and run eagerly
             compiled = self.torch.compile(function, dynamic=False)

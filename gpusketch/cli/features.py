@@ -15,7 +15,7 @@ from gpusketch.dispatch.operands import float_type
 from gpusketch.features.feature_map import FeatureMap
 from gpusketch.features.fourier_map import FourierMap
 from gpusketch.io.archive import read_archive, write_archive
-from gpusketch.io.dataset import Dataset, format_suffix, same_name
+from gpusketch.io.dataset import OPENERS, Dataset, format_suffix, same_name
 from gpusketch.io.map_records import Record, map_from, map_record
 from gpusketch.io.output import replacing, require_apart, require_room, require_writable, write_npy_header
 from gpusketch.io.readers import open_dataset
@@ -59,10 +59,7 @@ def features(
       gpusketch features train.csv --label-column -1 --components 4096 -o train.npy
       gpusketch features test.csv --label-column -1 --model train.model.npz -o test.npy
     """
-    if (
-        format_suffix(output) in (".csv", ".tsv", ".parquet", ".npz", ".mtx")
-        or output.suffix != format_suffix(output) != output.suffix.lower()
-    ):
+    if output.suffix.lower() in (".csv", ".tsv", ".parquet", ".npz", ".mtx", *OPENERS):
         raise click.UsageError(f"features are written as a plain .npy file, so {output.name} would mislead")
     stem = output.name[:-4] if output.suffix.lower() == ".npy" else output.name
     model_path, labels_path = output.with_name(f"{stem}.model.npz"), output.with_name(f"{stem}.labels.npy")
@@ -147,7 +144,8 @@ def _write_features(file: BinaryIO, feature_map: FeatureMap, data: Dataset, gpu:
 def _describe_check() -> str:
     if not primitive.proven:
         return "inconclusive: the rows that it saw were zero, or too extreme to judge"
-    return f"passed: {len(primitive.proven)} kernel(s), at most {max(primitive.proven.values()):.1%} of the rounding allowed"
+    worst = max(primitive.proven.values())
+    return f"passed: {len(primitive.proven)} kernel(s), at most {worst:.1%} of the rounding allowed"
 
 
 def _command_for_test_set(model: Path, table: dict[str, Any], dtype: str | None) -> str:

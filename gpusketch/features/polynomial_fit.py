@@ -127,8 +127,10 @@ class Split:
             inner**2 >= (1 - 1e-9) * np.outer(*[np.diag(inner)] * 2), 1 / 8, 1
         )
         series, recursion = _series_variance(inner, along, p, linear), _recursion_variance(inner, p)
-        # Recursion takes longer, so it has to be clearly better.
-        return bool(1.25 * np.sum(pair_weights * recursion) < np.sum(pair_weights * series))
+        # Recursion takes longer, so at a low degree it has to be clearly better. At a high one the series has the
+        # heavier tail.
+        margin = 1.25 if p <= 4 else 1.0
+        return bool(margin * np.sum(pair_weights * recursion) < np.sum(pair_weights * series))
 
 
 def _series_variance(inner: np.ndarray, along: np.ndarray, p: int, linear: bool) -> np.ndarray:

@@ -97,11 +97,15 @@ def _name_the_fault(
     raise DataError(f"rows {lines_before + 1} to {lines_before + len(lines)}: {error}")
 
 
+def _remedy_for_text(column: int) -> str:
+    return f"for a column of text, pass --label-column {column} or --ignore-column {column}, which count from 0"
+
+
 def _fault_of(cell: str, column: int, layout: TableLayout, largest: float) -> str | None:
     if not cell:
         return "the cell is empty"
     if not is_number(cell):
-        return f"{cell[:40]!r} is not a number; for a column of text, pass --label-column {column} or --ignore-column {column}"
+        return f"{cell[:40]!r} is not a number; {_remedy_for_text(column)}"
     if sum(map(cell.count, ".,")) > (layout.decimal in cell):
         return (
             f"{cell!r} is not a plain number with {layout.decimal!r} as its decimal mark: remove thousands separators"
@@ -122,8 +126,7 @@ def read_parquet(path: Path, options: ReadOptions, spool: Spool) -> Dataset:
     for column in kept:
         if not _is_numeric(own := schema.field(names[column]).type):
             raise DataError(
-                f"column {column + 1} ({names[column]!r}) holds {own}, not numbers: "
-                f"pass --label-column {column} or --ignore-column {column}"
+                f"column {column + 1} ({names[column]!r}) holds {own}, not numbers; {_remedy_for_text(column)}"
             )
     feature_names = [names[column] for column in kept]
     floats = pa.schema([(name, pa.from_numpy_dtype(options.dtype)) for name in feature_names])

@@ -33,7 +33,7 @@ def _library_fft_cost(m: int) -> float:
 
 
 def _lane_fft_cost(length: int) -> float:
-    return 10 + 0.022 * length * log2(length)
+    return 10 + 0.026 * length * log2(length)
 
 
 @cache

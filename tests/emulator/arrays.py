@@ -158,6 +158,9 @@ class SparseMatrix:
     def tocsr(self, copy=False):
         return self if self.format == "csr" and not copy else SparseMatrix(self._matrix.tocsr(copy=True))
 
+    def __matmul__(self, dense):
+        return on_device(self._matrix.__matmul__, dense)
+
     def sum_duplicates(self):
         self._matrix.sum_duplicates()
         self.__init__(self._matrix)

@@ -41,7 +41,7 @@ def test_pickles_work_in_another_process(digits, project_environment):
     x, y = digits[0][:50], digits[1][:50]
     calls = [clone(model).fit(x).transform for model in MAPS] + [gs.SketchedRidge(MAPS[0]).fit(x, y).predict]
     expected = [call(x) for call in calls]
-    program = "import pickle, sys; calls, x = pickle.load(sys.stdin.buffer); pickle.dump([f(x) for f in calls], sys.stdout.buffer)"
+    program = "import pickle as p, sys; fs, x = p.load(sys.stdin.buffer); p.dump([f(x) for f in fs], sys.stdout.buffer)"
     output = subprocess.check_output(
         [sys.executable, "-c", program], input=pickle.dumps((calls, x)), env=project_environment
     )

@@ -26,8 +26,8 @@ for index, card in enumerate(CARDS):
         )
     ]
     for each in build_all(kernels, card):
-        line = f"sm_{each.capability} {each.registers:3} registers {each.stack_bytes:3} spilled {each.shared_bytes:6} shared  {each.name}"
-        print(line)
+        usage = f"{each.registers:3} registers {each.stack_bytes:3} spilled {each.shared_bytes:6} shared"
+        print(line := f"sm_{each.capability} {usage}  {each.name}")
         if each.stack_bytes or each.shared_bytes > card.shared_bytes or each.registers * each.threads > 1 << 16:
             faults.append(line)
 raise SystemExit("\n".join(["These do not fit:", *faults]) if faults else 0)

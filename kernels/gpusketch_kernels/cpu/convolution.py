@@ -16,9 +16,10 @@ from gpusketch_kernels.cpu import fft
 from gpusketch_kernels.cpu.count_sketch import scatter_row
 from gpusketch_kernels.cpu.device import aligned_empty
 from gpusketch_kernels.cpu.fft import load_complex, minus_and_plus_i, root, store_complex, sum_and_difference, times
-from gpusketch_kernels.cpu.launch import ADDRESS, INDEX_BYTES, STEP, WIDTH
+from gpusketch_kernels.cpu.launch import ADDRESS, INDEX_BYTES, STEP, WIDTH, row_of
 from gpusketch_kernels.cpu.simd import (
     VECTOR_BYTES,
+    address_in,
     advance,
     clear,
     helper,
@@ -31,6 +32,7 @@ from gpusketch_kernels.cpu.simd import (
     splat,
     start_of,
     store,
+    store_before,
     transpose,
 )
 from gpusketch_kernels.dtypes import complex_of
@@ -68,15 +70,20 @@ def _add_dense(addresses: Any, width: int, buckets: Any, signs: Any, signal: Any
 
 
 @helper
-def _deliver(signal: Any, length: int, m: int, addresses: Any) -> None:
-    lanes = lanes_of(signal)
+def _deliver(signal: Any, length: int, rows: Any, matrix: int, queued: Any, stage: Any, addresses: Any) -> None:
+    """Through `stage`, because memory takes one row after another twice as fast as all of them at once."""
+    lanes, m = lanes_of(signal), rows[matrix, WIDTH]
     for at in range((length - 1) * lanes, (m - 1) * lanes, -lanes):
         store(signal, at - m * lanes, load(signal, at - m * lanes) + load(signal, at))
-    for first in range(0, m - lanes + 1, lanes):
+    pitch = ((m + lanes - 1) // lanes | 1) * lanes  # an odd number of cache lines
+    for lane in range(lanes):
+        addresses[lane] = address_in(advance(stage, lane * pitch))
+    for first in range(0, m, lanes):
         transpose(addresses, first, advance(signal, first * lanes), True)
-    for column in range(m - m % lanes, m):
-        for lane in range(lanes):
-            pointer_to(addresses[lane], signal)[column] = signal[column * lanes + lane]
+    for lane in range(len(queued)):
+        out, result = row_of(rows, matrix, queued[lane], signal), advance(stage, lane * pitch)
+        for at in range(0, m, lanes):
+            store_before(out, at, load(result, at), m)
 
 
 @inline
@@ -84,30 +91,36 @@ def _conjugate(z: Any, like: Any) -> tuple[Any, Any]:
     return z[0], splat(0, like) - z[1]
 
 
-@helper
-def _multiply_in(signal: Any, product: Any, places: Any, roots: Any, gain: Any, weight: Any, first: bool) -> None:
-    """``product = (product + weight) · spectrum``. Of each pair, the higher frequency is kept conjugated."""
-    half, zero = len(places) - 1, splat(0, signal)
-    for k in range(half // 2 + 1):
-        mirrored = _conjugate(load_complex(signal, places[half - k]), signal)
-        even, odd = sum_and_difference(load_complex(signal, places[k]), mirrored)
-        pair = minus_and_plus_i(even, times(odd, root(roots, k)))
-        for side in range(2):
-            z = (zero, zero) if first else load_complex(product, 2 * k + side)
-            store_complex(
-                product, 2 * k + side, times((z[0] + weight, z[1]), (gain * pair[side][0], gain * pair[side][1]))
-            )
+@inline
+def _multiplied(product: Any, index: int, weight: Any, sample: Any, gain: Any, is_first: bool) -> tuple[Any, Any]:
+    zero = splat(0, product)
+    z = (zero, zero) if is_first else load_complex(product, index)
+    return times((z[0] + weight, z[1]), (gain * sample[0], gain * sample[1]))
 
 
 @helper
-def _mirror(product: Any, signal: Any, places: Any, roots: Any, scale: Any) -> None:
-    """The forward transform of a mirrored spectrum is its inverse transform."""
+def _multiply_in(
+    signal: Any, product: Any, places: Any, roots: Any, gain: Any, weight: Any, is_first: bool, is_last: bool
+) -> None:
+    """``product = (product + weight) · spectrum``. Of each pair, the higher frequency is kept conjugated.
+
+    The last product replaces the spectrum, mirrored, so that a forward transform inverts it.
+    """
     half = len(places) - 1
     for k in range(half // 2 + 1):
-        even, odd = sum_and_difference(load_complex(product, 2 * k), load_complex(product, 2 * k + 1))
-        high, low = minus_and_plus_i(even, times(odd, _conjugate(root(roots, k), signal)))
-        store_complex(signal, places[k], _conjugate((scale * high[0], scale * high[1]), signal))
-        store_complex(signal, places[half - k], (scale * low[0], scale * low[1]))
+        here, there, turn = places[k], places[half - k], root(roots, k)
+        even, odd = sum_and_difference(load_complex(signal, here), _conjugate(load_complex(signal, there), signal))
+        low, high = minus_and_plus_i(even, times(odd, turn))
+        low = _multiplied(product, 2 * k, weight, low, gain, is_first)
+        high = _multiplied(product, 2 * k + 1, weight, high, gain, is_first)
+        if is_last:
+            even, odd = sum_and_difference(low, high)
+            high, low = minus_and_plus_i(even, times(odd, _conjugate(turn, signal)))
+            store_complex(signal, here, _conjugate(high, signal))
+            store_complex(signal, there, low)
+        else:
+            store_complex(product, 2 * k, low)
+            store_complex(product, 2 * k + 1, high)
 
 
 @kernel
@@ -136,9 +149,6 @@ def _convolve(
         if rows[factor, INDEX_BYTES]:
             for lane in range(len(queued)):
                 scatter_row(rows, factor, queued[lane], own_buckets, own_signs, advance(signal, lane), lanes)
-            for at in range(0, m * lanes if len(queued) < lanes else 0, lanes):
-                for lane in range(len(queued), lanes):
-                    signal[at + lane] = signal[at + len(queued) - 1]
         else:
             _point_at(rows_at, rows, factor, queued, lanes)
             _add_dense(rows_at, rows[factor, WIDTH], own_buckets, own_signs, signal, spare)
@@ -155,11 +165,10 @@ def _convolve(
                 store(signal, at, load(signal, at) + splat(sign * lift[1], lift))
             gain = splat(0.5, lift)
         fft.transform(signal, half, schedule, start_of(roots), False)
-        _multiply_in(signal, product, places, start_of(roots), gain, weight, factor == factors - 1)
-    _mirror(product, signal, places, start_of(roots), splat(0.5 / half, lift))
+        gain = gain * splat(1 if factor else 0.5 / half, lift)
+        _multiply_in(signal, product, places, start_of(roots), gain, weight, factor == factors - 1, factor == 0)
     fft.transform(signal, half, schedule, start_of(roots), True)
-    _point_at(rows_at, rows, factors, queued, lanes)
-    _deliver(signal, 2 * half, m, rows_at)
+    _deliver(signal, 2 * half, rows, factors, queued, product, rows_at)
 
 
 class LaneConvolution:
@@ -177,6 +186,6 @@ class LaneConvolution:
         )
 
     def for_one_thread(self, n_rows: int) -> Convolve:
-        scratch = aligned_empty((2 * self.length + 4 + self.capacity, self.capacity), self.real)
+        scratch = aligned_empty((2 * self.length + 3 * self.capacity, self.capacity), self.real)
         addresses = np.empty(2 * self.capacity, np.int64)
         return lambda rows, queued: _convolve(rows, queued, *self._constants, scratch, addresses)

@@ -32,7 +32,7 @@ def copy(target: np.ndarray, source: np.ndarray) -> None:
 
 
 def _is_columnar(matrix: np.ndarray) -> bool:
-    return abs(matrix.strides[0]) < abs(matrix.strides[1])
+    return 0 < abs(matrix.strides[0]) < abs(matrix.strides[1])
 
 
 def _convert(target: np.ndarray, source: np.ndarray) -> None:

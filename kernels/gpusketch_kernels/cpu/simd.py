@@ -94,10 +94,15 @@ def start_of(_: Any, array: Any) -> Any:
     return types.CPointer(array.dtype)(array), emit
 
 
+@intrinsic
+def address_in(_: Any, pointer: Any) -> Any:
+    return _emits(types.intp(pointer), lambda builder, start: builder.ptrtoint(start, ir.IntType(64)))
+
+
 @inline
 def aligned_start_of(array: Any) -> Any:
     """The first vector boundary in an array that has room to spare."""
-    return pointer_to((numba.intp(array.ctypes.data) + VECTOR_BYTES - 1) & -VECTOR_BYTES, array)
+    return pointer_to((address_in(start_of(array)) + VECTOR_BYTES - 1) & -VECTOR_BYTES, array)
 
 
 @intrinsic
