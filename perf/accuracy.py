@@ -75,6 +75,7 @@ def _hard_cases(folder: Path) -> Iterator[tuple[str, Any, Any, int]]:
     for name in ("reuters", "sector"):
         x = sample(folder, name, 400)
         yield f"{name}, sparse", x, x, M
+        yield f"{name}, sparse, times 0.1 after fit", x, x / 10, M
     for name in DATA_SETS:
         x = sample(folder, name, 400)
         centred, d = normalize(x - x.mean(axis=0)), x.shape[1]
@@ -85,6 +86,7 @@ def _hard_cases(folder: Path) -> Iterator[tuple[str, Any, Any, int]]:
         yield f"{name}, negated after fit", x, -x, M
         yield f"{name}, times 10 after fit", x, 10 * x, M
         yield f"{name}, times 0.1 after fit", x, x / 10, M
+        yield f"{name}, times 0.01 after fit", x, x / 100, M
 
 
 def hard_cases(folder: Path) -> Table:

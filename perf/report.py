@@ -74,6 +74,12 @@ class Speedups(Table):
         return result
 
 
+def new_figure(width: float, height: float) -> Any:
+    from matplotlib.figure import Figure
+
+    return Figure(figsize=(width, height), dpi=110, layout="constrained")
+
+
 def versions() -> str:
     found = [f"Python {platform.python_version()}"]
     for package in PACKAGES:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,7 @@ class Arena:
     seconds_each: float = 0.6
     compiles: bool = False
     """Whether torch.compile takes part. It needs several seconds for each shape."""
+    compiler: ClassVar[str] = "inductor"
 
     @property
     def on_gpu(self) -> bool:
@@ -69,7 +70,7 @@ class Arena:
         forms: dict[str, Call] = {f"torch {name}, whole": lambda: function(*arguments)}
         if self.compiles:
             self.torch.compiler.reset()  # past a few shapes, it would give up and run eagerly
-            compiled = self.torch.compile(function, dynamic=False)
+            compiled = self.torch.compile(function, dynamic=False, backend=self.compiler)
             forms[f"torch.compile {name}"] = lambda: compiled(*arguments)
         return forms
 
@@ -77,6 +78,9 @@ class Arena:
         """Moves this many bytes, half read and half written, as fast as the device copies."""
         source = self.device.xp.ones((max(1, n_bytes // 8192), min(1024, max(1, n_bytes // 8))), FLOAT32)
         target = source.copy()
+        if self.on_gpu:  # a kernel, which a profiler can see, with 16 bytes to a thread
+            source, target = (array.ravel()[: array.size // 4 * 4].view(np.complex128) for array in (source, target))
+            return lambda: self.device.xp.negative(source, out=target)
         return lambda: self.device.copy(target, source)
 
 

@@ -44,7 +44,7 @@ def accuracy(
     all over the file. INPUT is read as by `features`.
     """
     kernel, errors, methods = shared.KernelChoice.take_from(options), [], []
-    figure = _blank_figure(plot, source) if plot else None
+    figure: Any = _blank_figure(plot, source) if plot else None
     with (
         open_dataset(source, shared.read_options(options, is_rbf=kernel.is_rbf)) as data,
         shared.progress_bar(len(widths) * repeats, "measuring") as bar,

@@ -136,7 +136,7 @@ def _write_features(file: BinaryIO, feature_map: FeatureMap, data: Dataset, gpu:
     started = time.perf_counter()
     with shared.progress_bar(n_rows, "features") as bar:
         for _, tile in feature_map.stream(gpu, data.tile, n_rows, dtype):
-            file.write(tile)
+            file.write(tile.data)
             bar.update(len(tile))
     return time.perf_counter() - started
 

@@ -9,6 +9,7 @@ from gpusketch import __version__
 from gpusketch.cli import options as shared
 from gpusketch.dispatch.devices import INSTALL_HINT, NoGpuError, available_gpus, require_gpu
 from gpusketch_kernels.cpu.device import CPU
+from gpusketch_kernels.plan import Device
 
 PACKAGES = {
     "numpy": "",
@@ -51,8 +52,9 @@ def check(device: str) -> None:
     """Compare every kernel with the reference. Fails on a mismatch."""
     from gpusketch.selfcheck import check_every_kernel
 
+    devices: list[Device] = [CPU, *available_gpus()] if device.lower() == "all" else [shared.chosen_gpu(device) or CPU]
     mismatches = 0
-    for each in [CPU, *available_gpus()] if device.lower() == "all" else [shared.chosen_gpu(device) or CPU]:
+    for each in devices:
         for case, kernels, dtype, error, mismatch in check_every_kernel(each):
             verdict = f"MISMATCH: {mismatch}" if mismatch else f"ok, {error:.1%} of the rounding allowed"
             click.echo(f"{each.name:<7} {kernels:<7} {dtype!s:<9} {case:<24} {verdict}")

@@ -163,7 +163,7 @@ class Densify(Primitive):
     def reference(self, tables: Tables, inputs: Sequence[Array], terms: None, xp: Any) -> Array:
         return inputs[0]
 
-    def magnitudes(self, tables: Tables, inputs: Sequence[np.ndarray], terms: None) -> Magnitudes:
+    def magnitudes(self, tables: Tables, inputs: Sequence[np.ndarray], terms: Any) -> Magnitudes:
         return Magnitudes(row_norms(inputs[0])[None])
 
 

@@ -26,7 +26,8 @@ def upload(gpu: Gpu, x: Array, in_flight: list[Any]) -> Array:
     """Starts a copy on the current stream. Keep `in_flight` until the stream has been waited for."""
     if isinstance(x, SparseRows):
         own = x.trimmed()
-        return SparseRows(*(upload(gpu, part, in_flight) for part in (own.data, own.indices, own.indptr)), own.width)
+        data, indices, indptr = (upload(gpu, part, in_flight) for part in (own.data, own.indices, own.indptr))
+        return SparseRows(data, indices, indptr, own.width)
     # Only memory that is pinned is copied without holding up the host.
     pinned = gpu.pinned(x.shape, x.dtype.newbyteorder("=") if x.itemsize <= 8 else float_type(x.dtype))
     CPU.copy(pinned, x)

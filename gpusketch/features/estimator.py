@@ -71,7 +71,7 @@ class FeatureEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
 
     def fit_weighted(self, X: Any, weights: np.ndarray | None) -> Self:
         """`fit`, as if each row were repeated by its weight."""
-        vars(self).pop("map_", None)  # a failed fit must not leave the old map beside the new width
+        self.__dict__.pop("map_", None)  # a failed fit must not leave the old map beside the new width
         X = validated(self, X, reset=True)
         gpu_for_host_data(self.device)
         kind = kind_of(X)

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from gpusketch.arguments import ArgumentError, finite_number, one_of, whole_number
-from gpusketch.features.polynomial_maps import ExactMap, PolynomialKernel, PolynomialMap, SeriesMap, SketchedMap
+from gpusketch.features.polynomial_maps import ExactMap, PolynomialKernel, PolynomialMap, SketchedMap
 from gpusketch.features.rows import Sample, TrainingRows, inner_products, spread_evenly, squared_norms
+from gpusketch.features.series_map import SeriesMap
 from gpusketch.sketches.base import MAX_COLUMNS, MAX_FACTORS, Sketch
 from gpusketch.sketches.hadamard import TensorSRHT
 from gpusketch.sketches.hashing import TensorSketch
@@ -30,6 +31,7 @@ METHODS = ("auto", "series", *PLAIN_METHODS)
 
 # With fewer columns, the one for the exact term would be missed on data unlike that seen at fit.
 FEWEST_SERIES_COLUMNS = 8
+MOST_PLANAR_SHARE, LEAST_TILT = 1 / 8, 1e-3
 SPARSE_DENSITY = 0.1
 PAIRED_ROWS = 128
 
@@ -60,11 +62,13 @@ def fit_polynomial(data: TrainingRows, polynomial: PolynomialKernel, m: Any, met
     if m < FEWEST_SERIES_COLUMNS or (hashes and p == 1):
         return SketchedMap(*shape, PLAIN_METHODS[node](dims, m, seed), node)
     split = Split(sample, polynomial)
-    linear = not hashes and width <= m / 4 and split.share_of_linear_term * m >= width / 2
+    linear = bool(not hashes and width <= m / 4 and split.share_of_linear_term * m >= width / 2)
     if method == "auto" and p > 2 and split.favours_recursion(linear):
         return SketchedMap(*shape, RecursiveSketch(dims, m, seed, node=node), "recursive")
-    columns = _smooth_below(m) if hashes else m - (width if linear else 1)
-    return SeriesMap(*shape, PLAIN_METHODS[node](dims, columns, seed), "series", split.direction, linear)
+    is_tilted = polynomial.coef0 and np.linalg.norm(split.direction[:-1]) > LEAST_TILT
+    planar = p - linear if is_tilted and p - linear <= MOST_PLANAR_SHARE * m else 0
+    columns = _smooth_below(m - planar) if hashes else m - planar - (width if linear else 1)
+    return SeriesMap(*shape, PLAIN_METHODS[node](dims, columns, seed), "series", split.direction, linear, planar)
 
 
 def _smooth_below(limit: int) -> int:

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gpusketch.dispatch.primitive import as_dense
+from gpusketch.dispatch.primitive import Primitive, as_dense
 from gpusketch.dispatch.primitives.features import monomials
 from gpusketch.dispatch.primitives.hadamard import hadamard_product
 from gpusketch.dispatch.primitives.hashing import tensor_sketch
-from gpusketch.dispatch.staging import on_device, with_data_type
+from gpusketch.dispatch.staging import with_data_type
 from gpusketch.features.feature_map import FeatureMap
 from gpusketch.features.rows import inner_products, stored_per_row
 from gpusketch.sketches.base import Sketch
@@ -19,7 +19,7 @@ from gpusketch.sketches.hadamard import TensorSRHT
 from gpusketch.sketches.hashing import TensorSketch
 from gpusketch_kernels.plan import Array, Device
 from gpusketch_kernels.sparse import SparseRows
-from gpusketch_kernels.tables import HadamardTables, HashTables, MomentTables, MonomialTables
+from gpusketch_kernels.tables import HadamardTables, HashTables, MonomialTables
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,10 @@ class ExactMap(PolynomialMap):
         monomials(device, self._tables, [x], out)
 
 
+def product_primitive(tables: Any) -> Primitive:
+    return hadamard_product if isinstance(tables, HadamardTables) else tensor_sketch
+
+
 @dataclass(frozen=True, eq=False)
 class SketchedMap(PolynomialMap):
     """A sketch of ``x' ⊗ … ⊗ x'``."""
@@ -103,8 +107,7 @@ class SketchedMap(PolynomialMap):
         return self._lifting_tables() if is_convolution or isinstance(self.sketch, TensorSRHT) else None
 
     def _run(self, device: Device, x: Array, out: Array, terms: Array | None = None) -> None:
-        primitive = hadamard_product if isinstance(self._tables, HadamardTables) else tensor_sketch
-        primitive(device, self._tables, [x] * self.polynomial.degree, out, terms)
+        product_primitive(self._tables)(device, self._tables, [x] * self.polynomial.degree, out, terms)
 
     @property
     def _copies_rows(self) -> bool:
@@ -136,53 +139,3 @@ def _lifted(device: Device, x: Array, polynomial: PolynomialKernel, real: np.dty
     data, indices = xp.full(size, polynomial.constant, real), xp.full(size, d, np.int64)
     data[places], indices[places] = values * polynomial.gain, columns
     return SparseRows(data, indices, own.indptr + xp.arange(n_rows + 1), d + 1)
-
-
-@dataclass(frozen=True, eq=False)
-class SeriesMap(SketchedMap):
-    """Splits each row along the unit `direction` u that the data shares, and sketches only the rest.
-
-    With ``a = ⟨x', u⟩`` and ``r = x' - a u``, the kernel is ``Σ_k C(p, k) (a_x a_y)^(p-k) ⟨r_x, r_y⟩^k``. For
-    ``w_k = √C(p, k) a^(p-k)`` and independent sketches ``s_k`` of r, Horner's rule puts all terms in the same columns:
-
-        z = s_1 ∘ (w_1 + s_2 ∘ (w_2 + … + s_p w_p))
-
-    Cross terms have zero mean, so it is unbiased for any x, and no columns lie idle when the data shifts. The
-    columns after the sketch's hold ``w_0``, or if `linear`, ``w_0 u + w_1 r``: as r is normal to u, that is
-    terms 0 and 1 exactly.
-    """
-
-    direction: np.ndarray
-    linear: bool
-
-    @cached_property
-    def _tables(self) -> HadamardTables | HashTables:
-        tables = self._lifting_tables(self.direction)
-        return replace(tables, exact=True) if self.linear else tables
-
-    @cached_property
-    def _moment_tables(self) -> MomentTables:
-        return MomentTables(self.polynomial.gain * self.direction[: self.d])
-
-    def _workspace_values_per_row(self, x: Array) -> int:
-        return 16 + 2 * self.polynomial.degree
-
-    def _powers_and_coefficients(self) -> np.ndarray:
-        """Of a in each of the kernel's terms: ``[a, w_1, …, w_p]``, and then ``[w_0, w_1]`` if `linear`."""
-        p = self.polynomial.degree
-        weights = [(p - k, math.comb(p, k) ** 0.5) for k in range(p + 1)]
-        if not self.linear:
-            return np.array([(1, 1), *weights[1:]]).T
-        # The kernel has u and r only as shrunk by the gain of complex signs.
-        exact = [(power, coefficient * 2**0.5) for power, coefficient in weights[:2]]
-        return np.array([(1, 1), (0, 0), *weights[2:], *exact]).T
-
-    def _write(self, device: Device, x: Array, moments: Array, out: Array) -> None:
-        real, width = moments.dtype, self.sketch.m
-        table = on_device(
-            device, self._tables, ("terms", real), lambda: self._powers_and_coefficients().astype(real, order="C")
-        )
-        along = moments[:, :1] + self.polynomial.constant * float(self.direction[-1])
-        self._run(device, x, out if self.linear else out[:, :width], along ** table[0] * table[1])
-        if not self.linear:
-            out[:, width:] = along**self.polynomial.degree / (self.m - width) ** 0.5

@@ -67,7 +67,7 @@ class _StreamingRidge(BaseEstimator):
         if not isinstance(self.features, FeatureEstimator):
             raise ArgumentError(f"features must be one of gpusketch's feature estimators, got {self.features!r}")
         if restart:
-            vars(self).pop("equations_", None)
+            self.__dict__.pop("equations_", None)
         X = validated(self, X, reset=restart)
         if len(y) != X.shape[0]:
             raise ValueError(f"X and y have inconsistent numbers of samples: {X.shape[0]} and {len(y)}")

@@ -114,7 +114,7 @@ class Spool:
     def dense(self, blocks: Iterable[np.ndarray], width: int, dtype: np.dtype) -> Callable[[], np.ndarray]:
         with (path := self.new_path()).open("wb") as file:
             for block in blocks:
-                file.write(np.ascontiguousarray(block, dtype))
+                file.write(np.ascontiguousarray(block, dtype).data)
         if not path.stat().st_size:
             raise DataError("it holds no rows")
         return lambda: _mapped(path, dtype).reshape(-1, width)
@@ -131,7 +131,7 @@ class Spool:
         """From SciPy CSR blocks."""
         own = SpooledSparse(self.new_path(), self.new_path(), self.new_path(), dtype)
         with own.data.open("wb") as values, own.indices.open("wb") as columns, own.indptr.open("wb") as ends:
-            ends.write(total := np.zeros(1, np.int64))
+            ends.write((total := np.zeros(1, np.int64)).data)
             for block in blocks:
                 values.write(block.data.astype(dtype))
                 columns.write(block.indices.astype(np.int64))
@@ -169,6 +169,8 @@ def labels_from_text(parts: Sequence[Any], decimal: str = ".") -> np.ndarray:
     try:
         if all(text.lstrip("+-").isdigit() for text in texts):
             return (texts if is_code else texts.astype(np.int64))[codes]
-        return (texts if is_code else np.strings.replace(texts, decimal, ".").astype(float))[codes]
+        numbers = np.strings.replace(texts, decimal, ".").astype(float)
     except (ValueError, OverflowError):
         return texts[codes]
+    is_whole = all(number.is_integer() and abs(number) < 2**53 for number in numbers)
+    return (texts if is_code else numbers.astype(np.int64) if is_whole else numbers)[codes]

@@ -12,10 +12,10 @@ from gpusketch.io.dataset import BLOCK_BYTES, DataError, Dataset, ReadOptions, S
 from gpusketch_kernels.sparse import SparseRows
 
 
-def _label_and_entries(line: str) -> list[str]:
+def _label_and_entries(line: str) -> tuple[str, str]:
     """A row of a file with several labels may have none."""
     first, *rest = line.split(None, 1)
-    return ["", line] if ":" in first else [first, *(rest or [""])]
+    return ("", line) if ":" in first else (first, "".join(rest))
 
 
 def _parse(entries: list[str], dtype: np.dtype) -> Any:
@@ -35,7 +35,7 @@ def _blocks(path: Path, dtype: np.dtype, labels: list[Any]) -> Iterator[Any]:
             lines_before += len(lines)
             labels.append(np.array([label for _, label, _ in rows], str))
             try:
-                yield _parse([entries for *_, entries in rows], dtype)
+                yield _parse([entries for _, _, entries in rows], dtype)
             except (ValueError, OverflowError):
                 for number, _, entries in rows:
                     _require_parses(number, entries, dtype)

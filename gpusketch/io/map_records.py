@@ -10,7 +10,8 @@ from gpusketch.arguments import finite_number, one_of, whole_number
 from gpusketch.features.feature_map import FeatureMap
 from gpusketch.features.fourier_map import FourierMap, transform_length
 from gpusketch.features.polynomial_fit import PLAIN_METHODS, checked_kernel
-from gpusketch.features.polynomial_maps import ExactMap, PolynomialMap, SeriesMap, SketchedMap
+from gpusketch.features.polynomial_maps import ExactMap, PolynomialMap, SketchedMap
+from gpusketch.features.series_map import SeriesMap
 from gpusketch.sketches.base import MAX_COLUMNS, Sketch, checked_table
 from gpusketch.sketches.hadamard import SRHT, TensorSRHT
 from gpusketch.sketches.hashing import CountSketch, TensorSketch
@@ -69,7 +70,7 @@ def map_record(own: FeatureMap) -> Record:
     if isinstance(own, SketchedMap):
         record["sketch"] = sketch_record(own.sketch)
     if isinstance(own, SeriesMap):
-        record |= {"direction": own.direction, "linear": own.linear}
+        record |= {"direction": own.direction, "linear": own.linear, "planar": own.planar}
     return record
 
 
@@ -92,8 +93,11 @@ def map_from(record: Record) -> FeatureMap:
     is_series = (isinstance(sketch, TensorSRHT) and is_complex) or (
         isinstance(sketch, TensorSketch) and p > 1 and not linear
     )
-    require(is_series and (sketch.m + width == m if linear else sketch.m < m), "the sketch does not fit the series")
-    return SeriesMap(d, m, polynomial, sketch, method, checked_floats(record, "direction", width), linear)
+    planar = whole_number("planar", record["planar"], 0, p - linear if polynomial.coef0 else 0)
+    spare, direction = m - planar - sketch.m, checked_floats(record, "direction", width)
+    require(is_series and (spare == width if linear else spare > 0), "the sketch does not fit the series")
+    require(not planar or direction[:-1].any(), "the direction spans no plane with the constant")
+    return SeriesMap(d, m, polynomial, sketch, method, direction, linear, planar)
 
 
 def _fourier_from(record: Record, d: int, m: int) -> FourierMap:

@@ -12,7 +12,7 @@ from gpusketch.io.dataset import DataError, ReadOptions, open_text
 SEPARATORS = "\t", ";", "|", ",", " "
 SAMPLED_LINES = 60
 NUMBER = re.compile(r"[+-]?((\d[\d.,]*|[.,]\d+)(e[+-]?\d+)?|inf|infinity|nan)", re.IGNORECASE)
-MISSING = {"na", "n/a", "#n/a", "null", "none", "?", "-"}
+MISSING = re.compile(r"#?n/?a|null|none|[?-]|#\S+[!?]", re.IGNORECASE)
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -68,6 +68,8 @@ def find_layout(path: Path, options: ReadOptions) -> TableLayout:
     notes = [f"took line {rows[start - 1][0]} for the header"] if names else []
     if titles := start - bool(names):
         notes.append(f"took {titles} line(s) of text at the top for a title")
+    if used < width:
+        notes.append(f"left out {width - used} empty column(s) at the end")
     if names and not names[0] and kept[0] == 0 and len(kept) > 1 and all(names[1:]):  # as pandas and R write them
         kept = kept[1:]
         notes.append("left out the unnamed first column, as row labels")
@@ -105,13 +107,13 @@ def _fit_of(separator: str, lines: list[str]) -> tuple[int, int]:
 
 
 def _holds_values(cells: list[str]) -> bool:
-    return any(map(is_number, cells)) or all(cell.lower() in MISSING for cell in cells if cell)
+    return any(map(is_number, cells)) or all(MISSING.fullmatch(cell) for cell in cells if cell)
 
 
 def _first_data_row(rows: list[tuple[int, list[str]]], header: bool | None) -> int:
     if header is False:
         return 0
-    is_comment = [cells[0].startswith("#") and cells[0].lower() not in MISSING for _, cells in rows]
+    is_comment = [cells[0].split()[:1] == ["#"] for _, cells in rows]  # and not #DIV/0!
     start = next((i for i, (_, cells) in enumerate(rows) if _holds_values(cells) and not is_comment[i]), len(rows))
     if (
         header

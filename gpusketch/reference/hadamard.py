@@ -31,7 +31,10 @@ def hadamard_product(tables: Any, inputs: Sequence[Any], terms: Any, xp: Any) ->
     z = tables.scale * horner(samples, terms)
     if z.dtype.kind == "c":
         z = xp.stack([z.real, z.imag], axis=2).reshape(z.shape[0], -1)
+    z = z[:, : tables.m]
+    for column, row in enumerate(tables.omitted, start=1 + len(inputs)):
+        z = z - terms[:, column, None] * xp.asarray(row)
     if not tables.exact:
-        return z[:, : tables.m]
+        return z
     exact = terms[:, -2:-1] * xp.asarray(tables.direction) + terms[:, -1:] * lifted(tables, inputs[0], terms, xp)
-    return xp.concatenate([z[:, : tables.m], exact], axis=1)
+    return xp.concatenate([z, exact], axis=1)

@@ -80,7 +80,7 @@ class RecursiveSketch(Sketch):
 
     def _draw_tables(self) -> dict[str, np.ndarray]:
         assert self.seed is not None
-        tables = {}
+        tables: dict[str, np.ndarray] = {}
         for node, dims, family, options in self._node_shapes():
             seed = int(Stream(self.seed, Family.RECURSIVE, node, Role.SEEDS).words(1)[0])
             tables |= _prefixed(node, family(dims, self.m, seed, **options))

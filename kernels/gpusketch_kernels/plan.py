@@ -25,10 +25,14 @@ class Device(Protocol):
     """Where arrays live and kernels run."""
 
     name: str
-    xp: Any
-    limits: Limits | None
-    """None on the CPU."""
     workspace_bytes: int
+
+    @property
+    def xp(self) -> Any: ...
+
+    @property
+    def limits(self) -> Limits | None:
+        """None on the CPU."""
 
     def activate(self) -> AbstractContextManager[Any]: ...
 

@@ -51,7 +51,9 @@ class HadamardTables(Tables):
     """Unless it is zero, the signs are one wider than the input."""
     direction: np.ndarray | None = None
     exact: bool = False
-    """Whether ``e_0 u + e_1 (x' - a u)`` follows the `m` columns, for two more terms ``[e_0, e_1]``."""
+    """Whether ``e_0 u + e_1 (x' - a u)`` follows the `m` columns, for two last terms ``[e_0, e_1]``."""
+    omitted: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
+    """(count, m) rows that are subtracted from z, each times one of the terms that follow ``w_p``."""
 
     @property
     def planes(self) -> int:

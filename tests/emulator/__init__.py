@@ -43,6 +43,7 @@ class _Device:
         self.attributes = {
             "MaxSharedMemoryPerBlockOptin": card.shared_bytes,
             "MultiProcessorCount": card.multiprocessors,
+            "ClockRate": 1_000_000,
         }
 
     def __enter__(self):
@@ -96,6 +97,7 @@ def install(interpret_triton=True):
         get_current_stream=lambda device_id=-1: machine.state.stream,
         get_allocator=lambda: machine.state.allocator or machine.allocate_from_pool,
         using_allocator=partial(machine.setting, "allocator"),
+        profiler=SimpleNamespace(start=lambda: None, stop=lambda: None),
         runtime=SimpleNamespace(
             getDevice=lambda: machine.state.device,
             getDeviceCount=lambda: len(machine.CARDS),

@@ -103,6 +103,8 @@ class ndarray(NDArrayOperatorsMixin):
     def get(self, order="C", out=None, blocking=True):
         if blocking:
             machine.note_wait()
+            if out is not None:
+                out[...] = self.host
             return np.array(self.host, order=order)
         # Whoever reads before waiting for the stream sees nothing.
         machine.state.stream.pending_copies.append((out, self.host.copy()))

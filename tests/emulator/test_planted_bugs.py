@@ -32,7 +32,7 @@ def _sketch_three_rows(backend, rng):
         ("i < TRANSFORMS_PER_SOURCE;", "i < 1;", EmulatorError, "unwritten shared memory"),
         ("outputs, long long n_rows", "outputs, int n_rows", EmulatorError, "argument 2 .* has the wrong type"),
         ("item < GROUPS * chunks;", "item < GROUPS * chunks - 1;", gs.KernelMismatchError, "holds nan"),
-        ("z[g][i] *= scale", "z[g][i] *= scale * 1.001f", gs.KernelMismatchError, "kernels='reference'"),
+        ("OUTPUTS] *= scale", "OUTPUTS] *= scale * 1.001f", gs.KernelMismatchError, "kernels='reference'"),
     ],
     ids=["barrier", "race", "overread", "overrun", "alignment", "unset", "type", "unwritten", "scale"],
 )

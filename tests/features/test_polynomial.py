@@ -48,17 +48,24 @@ def series_by_terms(model, x):
     along = (lifted @ own.direction)[:, None]
     rest, sketch = lifted - along * own.direction, own.sketch
     weights = [math.comb(p, k) ** 0.5 * along ** (p - k) for k in range(p + 1)]
-    sketched = sum(
-        weights[k]
-        * apply(sketch.from_tables(sketch.dims[:k], sketch.m, sketch.tables, None, sketch.options), *[rest] * k)
-        for k in range(1 + own.linear, p + 1)
-    )
-    spare = own.m - sketch.m
+
+    def power(rows, k):
+        return apply(sketch.from_tables(sketch.dims[:k], sketch.m, sketch.tables, None, sketch.options), *[rows] * k)
+
+    sketched, planar = sum(weights[k] * power(rest, k) for k in range(1 + own.linear, p + 1)), []
+    for k in range(p + 1 - own.planar, p + 1):
+        normal = np.eye(1, len(own.direction), len(own.direction) - 1) - own.direction[-1] * own.direction
+        normal /= np.linalg.norm(normal)
+        planar.append(weights[k] * (lifted @ normal.T) ** k)
+        sketched -= planar[-1] * power(normal, k)
+    spare = own.m - own.planar - sketch.m
     exact = weights[0] * own.direction + weights[1] * rest if own.linear else weights[0].repeat(spare, 1) / spare**0.5
-    return np.hstack([sketched, exact])
+    return np.hstack([sketched, exact, *planar])
 
 
-@pytest.mark.parametrize(("degree", "coef0", "m", "linear"), [(2, 0, 100, False), (3, 1, 301, True), (4, 0, 512, True)])
+@pytest.mark.parametrize(
+    ("degree", "coef0", "m", "linear"), [(2, 0, 100, False), (3, 1, 301, True), (3, 2, 90, False), (4, 0, 512, True)]
+)
 def test_the_series_is_the_sum_of_its_terms(backend, degree, coef0, m, linear, digits):
     x = digits[0][:9].astype("f4")
     model = fit(backend.put(x), degree=degree, gamma=0.7, coef0=coef0, n_components=m, method="series")
@@ -122,11 +129,13 @@ def test_exactly_n_components_columns(m, data, digits, rng):
     [np.ones((1, 12)), np.zeros((5, 12)), np.vstack([np.eye(12), -np.eye(12)]), 1e30 * np.eye(12)[:3]],
     ids=["one row", "zeros", "zero mean", "huge"],
 )
-@pytest.mark.parametrize("m", [21, 64])
-def test_unbiased_on_data_unlike_that_at_fit(x_fit, m, rng):
+@pytest.mark.parametrize(("m", "coef0"), [(21, 0), (64, 0), (31, 1), (64, 1)])
+def test_unbiased_on_data_unlike_that_at_fit(x_fit, m, coef0, rng):
     x = np.vstack([rng.normal(size=(3, 12)) / 4, np.zeros(12)])
-    models = (fit(x_fit, degree=3, n_components=m, method="series", random_state=seed) for seed in range(300))
-    errors = np.array([(z := model.transform(x)) @ z.T for model in models]) - (x @ x.T) ** 3
+    models = (
+        fit(x_fit, degree=3, coef0=coef0, n_components=m, method="series", random_state=seed) for seed in range(300)
+    )
+    errors = np.array([(z := model.transform(x)) @ z.T for model in models]) - (x @ x.T + coef0) ** 3
     assert (np.abs(errors.mean(0)) <= 4.5 * errors.std(0) / 300**0.5 + 1e-12).all()
 
 
@@ -134,6 +143,15 @@ def test_unbiased_on_data_unlike_that_at_fit(x_fit, m, rng):
 def test_more_accurate_than_scikit_learn(degree, coef0, gain, digits):
     x, settings = digits[0][:200], {"degree": degree, "coef0": coef0, "n_components": 1024}
     assert gain * rms_error(gs.PolynomialSketch(**settings), x, x) < rms_error(PolynomialCountSketch(**settings), x, x)
+
+
+@pytest.mark.parametrize("change", [-1, 0.1, 0.01, 10])
+def test_no_worse_than_scikit_learn_once_the_data_is_rescaled(change, digits):
+    x, settings = digits[0][:100], {"degree": 4, "coef0": 1, "n_components": 1024}
+    ours, theirs = (
+        rms_error(own(**settings), x, change * x, 30) for own in (gs.PolynomialSketch, PolynomialCountSketch)
+    )
+    assert ours < 1.2 * theirs
 
 
 def test_outliers_at_fit_do_not_turn_the_direction(digits):

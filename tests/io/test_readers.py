@@ -75,6 +75,8 @@ def test_tables_as_people_save_them(read, text, block, monkeypatch):
     [
         ("a,b\n1,2\n\n3,x\n", r"row 4, column 2 \('b'\): 'x' is not a number"),
         ("1,x,3\n4,5,6\n", "row 1, column 2: 'x' is not a number.*--header"),
+        ("a,b\n#DIV/0!,2\n4,5\n", "row 2, column 1 .*'#DIV/0!' is not a number"),
+        ("#REF!\n4\n", "row 1, column 1: '#REF!' is not a number"),
         ("NA,NA\n4,5\n", "row 1, column 1: 'NA' is not a number"),
         ("1,2,7\n3,,4\n", "row 2, column 2: the cell is empty"),
         ("1,7,\n3,5,4\n", "row 1, column 3: the cell is empty"),

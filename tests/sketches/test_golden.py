@@ -45,7 +45,7 @@ def test_sketches(make, tables, value):
 @pytest.mark.parametrize(
     ("model", "value"),
     [
-        (gs.PolynomialSketch(3, 0.1, 1, 100, "series", 0), -10.1511914795),
+        (gs.PolynomialSketch(3, 0.1, 1, 100, "series", 0), -3.88392474016),
         (gs.PolynomialSketch(3, 0.1, 1, 100, "tensor_srht", 0), 7.81149677033),
         (gs.PolynomialSketch(3, 0.1, 1, 100, "tensor_sketch", 0), -0.0879147539585),
         (gs.PolynomialSketch(3, 0.1, 1, 100, "projection", 0), 11.1088883321),

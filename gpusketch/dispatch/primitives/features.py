@@ -28,7 +28,7 @@ class Monomials(Primitive):
     def reference(self, tables: MonomialTables, inputs: Sequence[Array], terms: None, xp: Any) -> Array:
         return reference.monomials(tables, inputs[0], xp)
 
-    def magnitudes(self, tables: MonomialTables, inputs: Sequence[np.ndarray], terms: None) -> Magnitudes:
+    def magnitudes(self, tables: MonomialTables, inputs: Sequence[np.ndarray], terms: Any) -> Magnitudes:
         norms = np.hypot(tables.gain * row_norms(inputs[0]), tables.constant)
         return Magnitudes(np.tile(norms, (len(tables.columns), 1)), scale=0)  # nothing cancels
 

@@ -28,7 +28,7 @@ class Transform(Primitive):
     def reference(self, tables: TransformTables, inputs: Sequence[Array], terms: None, xp: Any) -> Array:
         return reference.hadamard(inputs[0], xp) / tables.length**0.5
 
-    def magnitudes(self, tables: TransformTables, inputs: Sequence[np.ndarray], terms: None) -> Magnitudes:
+    def magnitudes(self, tables: TransformTables, inputs: Sequence[np.ndarray], terms: Any) -> Magnitudes:
         return Magnitudes(row_norms(inputs[0])[None], tables.length**-0.5)
 
 

@@ -31,7 +31,7 @@ class RowMoments(Primitive):
     def reference(self, tables: MomentTables, inputs: Sequence[Array], terms: None, xp: Any) -> Array:
         return reference.row_moments(tables, inputs[0], xp)
 
-    def magnitudes(self, tables: MomentTables, inputs: Sequence[np.ndarray], terms: None) -> Magnitudes:
+    def magnitudes(self, tables: MomentTables, inputs: Sequence[np.ndarray], terms: Any) -> Magnitudes:
         norms, length = row_norms(inputs[0]), row_norms(tables.vector[None])
         return Magnitudes(
             np.stack([norms + tables.centred * length, norms + length]), max(1, len(tables.vector) / 4096)

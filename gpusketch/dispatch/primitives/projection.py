@@ -33,7 +33,7 @@ class ProjectedProduct(Primitive):
     def reference(self, tables: ProjectionTables, inputs: Sequence[Array], terms: None, xp: Any) -> Array:
         return reference.projected_product(tables, inputs, xp)
 
-    def magnitudes(self, tables: ProjectionTables, inputs: Sequence[np.ndarray], terms: None) -> Magnitudes:
+    def magnitudes(self, tables: ProjectionTables, inputs: Sequence[np.ndarray], terms: Any) -> Magnitudes:
         # Each output is one long sum, whose errors pile up.
         growth = max(1, max(x.shape[1] for x in inputs) / 1024)
         return Magnitudes(np.stack([row_norms(x) for x in inputs]), tables.scale * growth)

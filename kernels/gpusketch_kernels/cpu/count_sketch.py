@@ -152,9 +152,9 @@ class CpuTallCountSketch(CpuPlan):
 
             def work(start: int, stop: int) -> None:
                 for part, slab in (divmod(task, slabs) for task in range(start, stop)):
-                    block = (height * part // parts, height * (part + 1) // parts)
-                    block += (width * slab // slabs, width * (slab + 1) // slabs)
-                    _add_tall_rows(rows, 1 + part, *block, m, *constants)
+                    run_of_rows = height * part // parts, height * (part + 1) // parts
+                    columns = width * slab // slabs, width * (slab + 1) // slabs
+                    _add_tall_rows(rows, 1 + part, *run_of_rows, *columns, m, *constants)
 
             split_among_threads(parts * slabs, tall.size / (parts * slabs), work)
             with np.errstate(over="ignore", invalid="ignore"):

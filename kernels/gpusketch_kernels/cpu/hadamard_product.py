@@ -22,8 +22,10 @@ from gpusketch_kernels.cpu.simd import (
     gather,
     gather_pairs,
     helper,
+    inline,
     kernel,
     lanes_of,
+    load,
     scalar,
     splat,
     start_of,
@@ -51,21 +53,29 @@ def _lift(x: Any, width: int, lifted: Any, length: int, planes: int, lift: Any, 
             lifted[planes * width + plane] = constant - along * direction[width] if shifts else constant
 
 
+@inline
+def _finish(z: Any, scale: Any, weights: Any, omitted: Any, out: Any, at: int, m: int) -> None:
+    z = z * splat(scale, out)
+    for i in range(len(omitted)):
+        z = z - splat(weights[i], out) * load(start_of(omitted), i * omitted.shape[1] + at)
+    store_before(out, at, z, m)
+
+
 @helper
 def _sample_real(
-    spectra: Any, picks: Any, factors: int, weights: Any, first: Any, scale: Any, out: Any, m: int
+    spectra: Any, picks: Any, factors: int, weights: Any, first: Any, scale: Any, omitted: Any, out: Any, m: int
 ) -> None:
     lanes = lanes_of(out)
     for at in range(0, m, lanes):
         z = splat(first, out)
         for factor in range(factors - 1, -1, -1):
             z = (z + splat(weights[factor], out)) * gather(spectra, picks, at * factors + factor * lanes)
-        store_before(out, at, z * splat(scale, out), m)
+        _finish(z, scale, advance(weights, factors), omitted, out, at, m)
 
 
 @helper
 def _sample_complex(
-    spectra: Any, picks: Any, factors: int, weights: Any, first: Any, scale: Any, out: Any, m: int
+    spectra: Any, picks: Any, factors: int, weights: Any, first: Any, scale: Any, omitted: Any, out: Any, m: int
 ) -> None:
     lanes = lanes_of(out)
     for at in range(0, m, lanes):
@@ -73,7 +83,7 @@ def _sample_complex(
         for factor in range(factors - 1, -1, -1):
             sample = gather_pairs(spectra, picks, (at * factors + factor * lanes) >> 1)
             z = complex_product(z + alternate(weights[factor], 0, out), sample)
-        store_before(out, at, z * splat(scale, out), m)
+        _finish(z, scale, advance(weights, factors), omitted, out, at, m)
 
 
 @helper
@@ -98,6 +108,7 @@ def _hadamard_product(
     picks: np.ndarray,
     lift: np.ndarray,
     direction: np.ndarray,
+    omitted: np.ndarray,
     scratch: np.ndarray,
 ) -> None:
     """`rows` describes the inputs (one, if they are shared), the terms and the output."""
@@ -122,12 +133,13 @@ def _hadamard_product(
             transform(lifted, advance(spectra, offset), length, advance(start_of(signs), offset), 1.0, planes == 2)
         out = row_of(rows, sources + 1, row, lift)
         if rows[sources + 1, WIDTH] > m:
-            _write_exact(lifted, planes, direction, terms[factors + 1], terms[factors + 2], advance(out, m))
+            last = rows[sources, WIDTH] - 1
+            _write_exact(lifted, planes, direction, terms[last - 1], terms[last], advance(out, m))
         first = scalar(0 if series else 1, lift)
         if planes == 1:
-            _sample_real(spectra, start_of(picks), factors, advance(terms, 1), first, lift[2], out, m)
+            _sample_real(spectra, start_of(picks), factors, advance(terms, 1), first, lift[2], omitted, out, m)
         else:
-            _sample_complex(spectra, start_of(picks), factors, advance(terms, 1), first, lift[2], out, m)
+            _sample_complex(spectra, start_of(picks), factors, advance(terms, 1), first, lift[2], omitted, out, m)
 
 
 class CpuHadamardProduct(CpuPlan):
@@ -145,6 +157,8 @@ class CpuHadamardProduct(CpuPlan):
         picks = picks.reshape(factors, -1, per_vector).swapaxes(0, 1).ravel().astype(np.uint32)
         lift = np.array([tables.gain, tables.constant, tables.scale], real)
         direction = np.array(() if tables.direction is None else tables.direction, real)
+        omitted = padded(tables.omitted, tables.m + VECTOR_BYTES, real)
+        constants = planes, tables.m, offsets, signs, picks, lift, direction, omitted
         no_terms = np.broadcast_to(np.zeros(factors + 1, real), (2, factors + 1))
         scratch_size = int(offsets[-1]) + planes * max(lengths) + VECTOR_BYTES
         work_per_row = scratch_size + picks.size
@@ -155,7 +169,7 @@ class CpuHadamardProduct(CpuPlan):
 
             def work(start: int, stop: int) -> None:
                 scratch = np.empty(scratch_size, real)
-                _hadamard_product(rows, start, stop, planes, tables.m, offsets, signs, picks, lift, direction, scratch)
+                _hadamard_product(rows, start, stop, *constants, scratch)
 
             split_among_threads(len(out), work_per_row, work)
 

@@ -12,9 +12,10 @@ from typing import Any
 
 import numba
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+types: Any = numba.core.types  # its stubs leave out pointers and tuples
 VECTOR_BYTES = 64
 I32 = ir.IntType(32)
 

@@ -88,7 +88,8 @@ class Staged(CudaPlan):
             "count_sketch_staged",
             (self.source, target, len(self.widths), self.order, self.rows_per_block, THREADS),
             (
-                *(Matrices(self.source, len(self.widths)), Matrices(target), np.int64, *[np.int32] * 5),
+                *(Matrices(self.source, len(self.widths)), Matrices(target), np.int64),
+                *[np.int32] * 5,
                 *(Pointer(np.int32), Pointer(np.uint16), self.real.type),
             ),
             THREADS,

@@ -130,10 +130,10 @@ class CudaFwht(CudaPlan):
 
     @property
     def kernels(self) -> list[CudaKernel]:
-        return [step.kernel for step in (self.segments, *self.columns)]
+        return [self.segments.kernel, *(step.kernel for step in self.columns)]
 
     def blocks(self, n_rows: int) -> list[int]:
-        return [step.blocks(n_rows) for step in (self.segments, *self.columns)]
+        return [self.segments.blocks(n_rows), *(step.blocks(n_rows) for step in self.columns)]
 
     def bind(self, gpu: Gpu, tables: TransformTables) -> Run:
         segments, real = self.segments, self.segments.team.real

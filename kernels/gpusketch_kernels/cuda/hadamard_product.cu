@@ -8,7 +8,8 @@
 //
 // Factors that do not fit together take several launches, last factor first. Each hands its product on in
 // `carried`. `terms` holds [a, w_1, ..., w_p] for each row, and this launch starts at w_(first_factor + 1).
-// The low terms of the series, if `exact` is given, go there from the same registers.
+// The low terms of the series, if `exact` is given, go there from the same registers. The rows of `omitted`,
+// times the terms from `first_omitted_term` on, are subtracted at the end.
 #include "butterflies.cuh"
 #include "horner.cuh"
 
@@ -18,7 +19,8 @@ __global__ void ROOMY_BOUNDS(THREADS)
 hadamard_product(const __grid_constant__ Matrices<In, SOURCES> inputs, const Matrices<Out> outputs, long long n_rows,
                  const unsigned* signs, const unsigned short* picks, Accumulator<In> scale, Accumulator<In> gain,
                  Accumulator<In> constant, const Accumulator<In>* direction, const Matrices<Accumulator<In>> terms,
-                 int first_factor, const Matrices<Accumulator<In>> carried, const Matrices<Out> exact) {
+                 int first_factor, const Matrices<Accumulator<In>> carried, const Matrices<Out> exact,
+                 const Matrices<Accumulator<In>> omitted, int omitted_count, int first_omitted_term) {
   using Real = Accumulator<In>;
   using Row = Team<In, LOG_LENGTH, LOG_VALUES>;
   Real* spectra = shared_memory<Real>();
@@ -79,12 +81,19 @@ hadamard_product(const __grid_constant__ Matrices<In, SOURCES> inputs, const Mat
       }
     }
 #pragma unroll
-    for (int g = 0; g < GROUP; ++g) {
+    for (int i = 0; i < GROUP * OUTPUTS; ++i) z[i / OUTPUTS][i % OUTPUTS] *= scale;
+#pragma unroll 1
+    for (int k = 0; SERIES && k < omitted_count; ++k) {
+      Real part[OUTPUTS];
+      omitted.of[0].template read<OUTPUTS>(part, k, chunk * OUTPUTS);
 #pragma unroll
-      for (int i = 0; i < OUTPUTS; ++i) z[g][i] *= scale;
+      for (int g = 0; g < GROUP; ++g)
+        subtract_multiple(z[g], terms.of[0].at(row_in(first_slot + g), first_omitted_term + k), part);
+    }
+#pragma unroll
+    for (int g = 0; g < GROUP; ++g)
       if (first_slot + g <= last_slot)
         outputs.of[0].template write<OUTPUTS>(first_row + first_slot + g, chunk * OUTPUTS, z[g]);
-    }
   }
 }
 
@@ -93,7 +102,8 @@ hadamard_product(const __grid_constant__ Matrices<In, SOURCES> inputs, const Mat
 template <class Real, class Out, int PLANES, bool SERIES, int THREADS>
 __global__ void __launch_bounds__(THREADS)
 hadamard_sample(const Matrices<Real> spectra, const Matrices<Out> outputs, int log_length, int segments,
-                const int* picks, Real scale, const Matrices<Real> terms, int factor, const Matrices<Real> carried) {
+                const int* picks, Real scale, const Matrices<Real> terms, int factor, const Matrices<Real> carried,
+                const Matrices<Real> omitted, int omitted_count, int first_omitted_term) {
   const int samples = (int(outputs.of[0].columns) + PLANES - 1) / PLANES;
   const int blocks_per_row = (samples + THREADS - 1) / THREADS;
   const int row = blockIdx.x / blocks_per_row, index = blockIdx.x % blocks_per_row * THREADS + threadIdx.x;
@@ -112,5 +122,9 @@ hadamard_sample(const Matrices<Real> spectra, const Matrices<Out> outputs, int l
   multiply_in<PLANES, SERIES>(z, SERIES ? terms.of[0].at(row, 1 + factor) : 0, sample);
 #pragma unroll
   for (int plane = 0; plane < PLANES; ++plane) z[plane] *= scale;
+  for (int k = 0; SERIES && k < omitted_count; ++k) {
+    omitted.of[0].template read<PLANES>(sample, k, index * PLANES);
+    subtract_multiple(z, terms.of[0].at(row, first_omitted_term + k), sample);
+  }
   outputs.of[0].template write<PLANES>(row, index * PLANES, z);
 }

@@ -91,6 +91,7 @@ class Fused:
                 *(Matrices(team.source, self.sources), Matrices(self.target), np.int64),
                 *(Pointer(np.uint32), Pointer(np.uint16), real.type, real.type, real.type),
                 *(Pointer(real), Matrices(real), np.int32, Matrices(real), Matrices(self.target)),
+                *(Matrices(real), np.int32, np.int32),
             ),
             self.threads,
             self.rows_per_block * self.row_bytes,
@@ -112,11 +113,12 @@ class Fused:
         direction = _keep_direction(gpu, tables, self.team.length, self.team.real)
         constants = signs, picks, _scale(tables, self.first), tables.gain, tables.constant, direction
         rows_per_block, first = self.rows_per_block, self.first
+        omitted = _keep_omitted(gpu, tables, first, self.team.real)
 
         def step(inputs: Sequence[Array], out: Array, terms: Array | None, carried: Array | None) -> None:
             n_rows = out.shape[0]
             blocks, (out, exact) = ceil_div(n_rows, rows_per_block), _split_off_exact(tables, first, out)
-            launch(blocks, inputs[sources], [out], n_rows, *constants, [terms], first, [carried], [exact])
+            launch(blocks, inputs[sources], [out], n_rows, *constants, [terms], first, [carried], [exact], *omitted)
 
         return step
 
@@ -149,7 +151,7 @@ class Long:
             (real, self.target, self.segments.planes, self.series, SAMPLE_THREADS),
             (
                 *(Matrices(real), Matrices(self.target), np.int32, np.int32, Pointer(np.int32)),
-                *(real.type, Matrices(real), np.int32, Matrices(real)),
+                *(real.type, Matrices(real), np.int32, Matrices(real), Matrices(real), np.int32, np.int32),
             ),
             SAMPLE_THREADS,
         )
@@ -165,6 +167,7 @@ class Long:
         signs = gpu.keep(team.sign_words(tables.signs[first], count))
         picks = gpu.keep(tables.picks[first].astype(np.int32))
         lift = tables.gain, tables.constant, _keep_direction(gpu, tables, self.length, team.real)
+        omitted = _keep_omitted(gpu, tables, first, team.real)
         unfinished = (log2(self.length), 1) if self.columns else (log2(team.length), count)
 
         def step(inputs: Sequence[Array], out: Array, terms: Array | None, carried: Array | None) -> None:
@@ -174,17 +177,8 @@ class Long:
             along(blocks[0], [inputs[first]], spectra, n_rows, log2(count), signs, *lift, [terms], [exact])
             for launch, grid, columns in zip(across, blocks[1:-1], self.columns, strict=True):
                 launch(grid, spectra, spectra, log2(columns.stride))
-            sample(
-                blocks[-1],
-                spectra,
-                [out],
-                *unfinished,
-                picks,
-                _scale(tables, first),
-                [terms],
-                first,
-                [carried],
-            )
+            scale = _scale(tables, first)
+            sample(blocks[-1], spectra, [out], *unfinished, picks, scale, [terms], first, [carried], *omitted)
 
         return step
 
@@ -195,6 +189,13 @@ def _scale(tables: HadamardTables, first_factor: int) -> float:
 
 def _split_off_exact(tables: HadamardTables, first_factor: int, out: Array) -> tuple[Array, Array | None]:
     return (out[:, : tables.m], out[:, tables.m :]) if tables.exact and first_factor == 0 else (out, None)
+
+
+def _keep_omitted(gpu: Gpu, tables: HadamardTables, first_factor: int, real: np.dtype) -> tuple[list[Array], int, int]:
+    if first_factor or not len(tables.omitted):
+        return [None], 0, 0
+    rows = gpu.keep(padded(tables.omitted, ceil_div(tables.m, 8) * 8, real))
+    return [rows], len(tables.omitted), 1 + len(tables.signs)
 
 
 def _keep_direction(gpu: Gpu, tables: HadamardTables, length: int, real: np.dtype) -> Array | None:

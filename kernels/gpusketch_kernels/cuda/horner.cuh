@@ -11,3 +11,8 @@ template <int PLANES, bool SERIES, class Real> DEVICE void multiply_in(Real* z, 
     z[1] = real * sample[1] + z[1] * sample[0];
   }
 }
+
+template <class Real, int COUNT> DEVICE void subtract_multiple(Real (&z)[COUNT], Real multiple, const Real* part) {
+#pragma unroll
+  for (int i = 0; i < COUNT; ++i) z[i] -= multiple * part[i];
+}

@@ -47,6 +47,7 @@ class TritonHadamardProduct(TritonPlan):
             "LIFTED": lifted,
             "SERIES": series,
             "EXACT": tables.exact,
+            "OMITTED": len(tables.omitted),
         }
         widths = [signs.shape[1] - (tables.constant != 0) for signs in tables.signs[:sources]]
         signature = (
@@ -56,6 +57,7 @@ class TritonHadamardProduct(TritonPlan):
             Parameter("hadamard", Pointer(bfloat16()), VECTOR_BYTES),
             *(Parameter(name, np.float32) for name in ("scale", "gain", "constant")),
             Parameter("direction", Pointer(FLOAT32), VECTOR_BYTES),
+            Parameter("omitted", Pointer(FLOAT32), VECTOR_BYTES),
             Parameter("terms", Pointer(FLOAT32)),
         )
         return cls(TritonKernel("hadamard_product_kernel", "hadamard_product", signature, (*constants.items(),), warps))
@@ -75,6 +77,7 @@ class TritonHadamardProduct(TritonPlan):
             gpu.keep(hadamard(shape["WIDE"], FLOAT32).astype(bfloat16())),
             *(tables.scale, tables.gain, tables.constant),
             None if tables.direction is None else gpu.keep(padded(tables.direction, length, FLOAT32)),
+            gpu.keep(padded(tables.omitted, picks.shape[1] * tables.planes, FLOAT32)) if shape["OMITTED"] else None,
         )
 
         def run(inputs: Sequence[Array], out: Array, terms: Array | None) -> None:

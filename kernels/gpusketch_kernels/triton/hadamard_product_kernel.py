@@ -53,6 +53,7 @@ def hadamard_product(
     gain: tl.tensor,
     constant: tl.tensor,
     direction: tl.tensor,
+    omitted: tl.tensor,
     terms: tl.tensor,
     FACTORS: tl.constexpr,
     SOURCES: tl.constexpr,
@@ -66,9 +67,10 @@ def hadamard_product(
     LIFTED: tl.constexpr,
     SERIES: tl.constexpr,
     EXACT: tl.constexpr,
+    OMITTED: tl.constexpr,
 ) -> None:
     LENGTH: tl.constexpr = TALL * WIDE
-    TERMS: tl.constexpr = FACTORS + 1 + 2 * EXACT
+    TERMS: tl.constexpr = FACTORS + 1 + OMITTED + 2 * EXACT
     first_row = tl.program_id(0).to(tl.int64) * ROWS
     line = tl.arange(0, ROWS * TALL)[:, None]
     # Rows past the end redo the last one, and are not stored.
@@ -93,11 +95,12 @@ def hadamard_product(
             spectrum = _spectra(tl.where(sign < 0, -x, x), hadamard, ROWS, TALL, WIDE, INPUT_PARTS, PARTS)
             # Without a lift, the gain waits until here: before the transform it would cost 16-bit input
             # its exactness.
-            spectra += (spectrum if LIFTED else gain * spectrum,)
+            spectra += (spectrum if LIFTED else gain * spectrum,)  # type: ignore[assignment]
 
     slot = tl.arange(0, ROWS)[:, None]
     row = tl.minimum(first_row + slot, n_rows - 1)
-    for chunk in range(tl.cdiv(m, CHUNK * PLANES)):
+    chunks = tl.cdiv(m, CHUNK * PLANES)
+    for chunk in range(chunks):
         real = tl.full((ROWS, CHUNK), 0.0 if SERIES else 1.0, tl.float32)
         imaginary = tl.zeros((ROWS, CHUNK), tl.float32)
         for factor in tl.static_range(FACTORS - 1, -1, -1):
@@ -111,7 +114,10 @@ def hadamard_product(
             else:
                 other = tl.gather(spectra[factor * PLANES + 1], index, 0).reshape(ROWS, CHUNK)
                 real, imaginary = real * sample - imaginary * other, real * other + imaginary * sample
-        product = real if PLANES == 1 else tl.interleave(real, imaginary)
+        product = scale * (real if PLANES == 1 else tl.interleave(real, imaginary))
         out_column = chunk * CHUNK * PLANES + tl.arange(0, CHUNK * PLANES)[None, :]
+        for k in tl.static_range(OMITTED):
+            part = tl.load(omitted + k * chunks * (CHUNK * PLANES) + out_column)
+            product -= tl.load(terms + row * TERMS + 1 + FACTORS + k) * part
         wanted = (first_row + slot < n_rows) & (out_column < m)
-        tl.store(out + row * out_stride + out_column, (scale * product).to(out.dtype.element_ty), wanted)
+        tl.store(out + row * out_stride + out_column, product.to(out.dtype.element_ty), wanted)

@@ -66,3 +66,14 @@ def digits():
 def project_environment():
     """For a child process that imports this checkout."""
     return os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "kernels"), os.getenv("PYTHONPATH", "")])}
+
+
+@pytest.fixture(autouse=True)
+def docstring_examples_write_to_a_scratch_folder(request):
+    if isinstance(request.node, pytest.DoctestItem):
+        request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
+
+
+def pytest_ignore_collect(collection_path):
+    """The compile lane replaces CuPy when it is imported, so it runs in a process of its own."""
+    return collection_path == ROOT / "tests" / "lane" or None

@@ -1,0 +1,101 @@
+"""The mean-aligned series: the default map for the polynomial kernel."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from gpusketch.dispatch.staging import on_device
+from gpusketch.features.polynomial_maps import SketchedMap, product_primitive
+from gpusketch.sketches.hadamard import TensorSRHT
+from gpusketch.sketches.hashing import TensorSketch
+from gpusketch_kernels.cpu.device import CPU
+from gpusketch_kernels.plan import Array, Device
+from gpusketch_kernels.tables import HadamardTables, HashTables, MomentTables
+
+
+@dataclass(frozen=True, eq=False)
+class SeriesMap(SketchedMap):
+    """Splits each row along the unit `direction` u that the data shares, and sketches only the rest.
+
+    With ``a = ⟨x', u⟩`` and ``r = x' - a u``, the kernel is ``Σ_k C(p, k) (a_x a_y)^(p-k) ⟨r_x, r_y⟩^k``. For
+    ``w_k = √C(p, k) a^(p-k)`` and independent sketches ``s_k`` of r, Horner's rule puts all terms in the same columns:
+
+        z = s_1 ∘ (w_1 + s_2 ∘ (w_2 + … + s_p w_p))
+
+    Cross terms have zero mean, so it is unbiased for any x, and no columns lie idle when the data shifts. The
+    columns after the sketch's hold ``w_0``, or if `linear`, ``w_0 u + w_1 r``: as r is normal to u, that is
+    terms 0 and 1 exactly.
+
+    Rows that are shrunk or negated turn away from u within the plane of u and the constant's axis. So with v the unit
+    normal to u in that plane and ``b = ⟨x', v⟩``, the last `planar` columns hold ``w_k b^k`` for the highest k,
+    and z leaves out the sketch of each ``w_k (b v)^⊗k``.
+    """
+
+    direction: np.ndarray
+    linear: bool
+    planar: int
+
+    @cached_property
+    def _tilt(self) -> tuple[float, float]:
+        """The sine and cosine of the angle between u and the constant's axis."""
+        return float(np.linalg.norm(self.direction[: self.d])), float(self.direction[-1])
+
+    @cached_property
+    def _omitted(self) -> np.ndarray:
+        """The sketch of each ``v^⊗k``: the series of v, with one weight at a time."""
+        assert isinstance(self.sketch, TensorSRHT | TensorSketch)
+        p, (sine, cosine), rows = self.polynomial.degree, self._tilt, np.empty((self.planar, self.sketch.m))
+        if self.planar:
+            normals = np.tile(np.append(-cosine / sine * self.direction[:-1], sine), (self.planar, 1))
+            tables = replace(self.sketch.kernel_tables, direction=self.direction)
+            product_primitive(tables)(CPU, tables, [normals] * p, rows, np.eye(p + 1)[-self.planar :])
+        return rows
+
+    @cached_property
+    def _tables(self) -> HadamardTables | HashTables:
+        tables = self._lifting_tables(self.direction)
+        return tables if isinstance(tables, HashTables) else replace(tables, exact=self.linear, omitted=self._omitted)
+
+    @cached_property
+    def _moment_tables(self) -> MomentTables:
+        return MomentTables(self.polynomial.gain * self.direction[: self.d])
+
+    def _workspace_values_per_row(self, x: Array) -> int:
+        subtracts_apart = self.planar and isinstance(self.sketch, TensorSketch)
+        return 16 + 6 * self.polynomial.degree + (self.m if subtracts_apart else 0)
+
+    def _monomials(self) -> np.ndarray:
+        """The coefficient, and the powers of a and b, in each of the kernel's terms."""
+        p = self.polynomial.degree
+        weights = [(math.comb(p, k) ** 0.5, p - k, 0) for k in range(p + 1)]
+        planar = [(*weights[k][:2], k) for k in range(p + 1 - self.planar, p + 1)]
+        if not self.linear:
+            return np.array([(1, 1, 0), *weights[1:], *planar]).T
+        # The kernel has u and r only as shrunk by the gain of complex signs.
+        exact = [(coefficient * 2**0.5, *powers) for coefficient, *powers in weights[:2]]
+        return np.array([(1, 1, 0), (0, 0, 0), *weights[2:], *planar, *exact]).T
+
+    def _write(self, device: Device, x: Array, moments: Array, out: Array) -> None:
+        real, width, end, p = moments.dtype, self.sketch.m, self.m - self.planar, self.polynomial.degree
+        table = on_device(device, self._tables, ("terms", real), lambda: self._monomials().astype(real, order="C"))
+        (sine, cosine), constant = self._tilt, self.polynomial.constant
+        along = moments[:, :1] + constant * cosine
+        terms = table[0] * along ** table[1]
+        if self.planar:
+            terms *= (constant * sine - cosine / sine * moments[:, :1]) ** table[2]
+            out[:, end:] = terms[:, p + 1 : p + 1 + self.planar]
+        if not self.linear:
+            out[:, width:end] = along**p / (end - width) ** 0.5
+        if isinstance(self._tables, HadamardTables):
+            self._run(device, x, out[:, : end if self.linear else width], terms)
+        elif not self.planar:
+            self._run(device, x, out[:, :width], terms)
+        else:  # beside the FFTs, one more pass matters little
+            z = device.empty((x.shape[0], width), real)
+            self._run(device, x, z, terms[:, : p + 1].copy())
+            z -= terms[:, p + 1 :] @ on_device(
+                device, self._tables, ("omitted", real), lambda: self._omitted.astype(real)
+            )
+            device.copy(out[:, :width], z)

@@ -1,0 +1,198 @@
+"""Every kernel on a GPU.
+
+Each time is the best of repeated runs of calls, with one wait at the end of each run, on arrays several times the
+size of L2. The floor is a copy of as many bytes as the input and output hold.
+"""
+
+import argparse
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+from scipy.stats import gmean
+
+import gpusketch as gs
+from gpusketch.bench import contests
+from gpusketch.bench.arena import Arena, Contest
+from gpusketch.bench.timing import duration
+from gpusketch_kernels.dtypes import FLOAT32, bfloat16
+from perf.machine import Machine
+from perf.report import Speedups, Table, verdict, write_results
+
+# For each multiprocessor and cycle, on an H100 and the cards like it.
+SHARED_BYTES, FLOAT_OPERATIONS = 128, 128
+
+
+@dataclass
+class Run:
+    machine: Machine
+    seconds: float
+    """For each section. It stops there, so its most telling shapes come first."""
+
+    def within_time(self, shapes: Any) -> Iterator[Any]:
+        """An order in which every start is a fair sample of the grid."""
+        deadline, shapes = time.monotonic() + self.seconds, list(shapes)
+        for index in np.random.default_rng(0).permutation(len(shapes))[: 2 if self.machine.is_rehearsal else None]:
+            yield shapes[index]
+            if time.monotonic() > deadline:
+                return
+
+    @property
+    def arena(self) -> Arena:
+        return self.machine.arena
+
+    def rows(self, values_per_row: int) -> int:
+        return self.machine.scaled((1 << 27) // values_per_row)
+
+
+def _on_chip_bound(run: Run, n_rows: int, d: int, m: int, degree: int) -> float:
+    """For complex signs: each transform is written, exchanged and sampled once, and does d log d additions."""
+    shared_bytes = degree * 4 * (2 * 3 * d + m)
+    operations = degree * (2 * d * np.log2(d) + 2 * m)
+    return n_rows * max(shared_bytes / SHARED_BYTES, operations / FLOAT_OPERATIONS) / run.machine.cycles_per_second
+
+
+def _with(kernels: str, call: Callable[[], Any]) -> Any:
+    with gs.config_context(kernels=kernels):
+        return call()
+
+
+def tensor_srht(run: Run) -> Table:
+    table = Table(
+        "TensorSRHT",
+        [
+            "d",
+            "m",
+            "degree",
+            "type",
+            "inputs",
+            "CUDA",
+            "Triton",
+            "fastest peer",
+            "ratio",
+            "of copy speed",
+            "of the tightest bound",
+        ],
+    )
+    grid = product(
+        (256, 512, 1024, 2048, 4096, 8192), (0.25, 1, 4, 8), (2, 3), (FLOAT32, bfloat16()), ("shared", "distinct")
+    )
+    for count, (d, stretch, degree, dtype, sharing) in enumerate(run.within_time(grid)):
+        m, run.arena.compiles = int(stretch * d), count < 8
+        x = run.arena.random(run.rows(d + m), d, dtype)
+        contest = contests.tensor_srht(run.arena, [x if sharing == "shared" else x.copy() for _ in range(degree)], m)
+        contest.peers["Triton"] = partial(_with, "triton", contest.ours)
+        result = contest.run()
+        triton, floor = result.peers.pop("Triton"), result.floor or np.nan
+        bound = max(floor, _on_chip_bound(run, len(x), d, m, degree))
+        times = duration(result.ours), duration(triton)
+        table.add(
+            d,
+            m,
+            degree,
+            dtype,
+            sharing,
+            *times,
+            result.fastest_peer,
+            result.speedup(),
+            floor / result.ours,
+            bound / result.ours,
+        )
+    ratios, bounds = [row[-3] for row in table.rows], [row[-1] for row in table.rows]
+    return table.concluding(
+        f"{len(ratios)} of 192 shapes, the first 8 with torch.compile. Geometric mean {gmean(ratios):.2f}x, "
+        f"for a target of 3x: {verdict(gmean(ratios) >= 3)}. "
+        f"Least {min(ratios):.2f}x, for 1x: {verdict(min(ratios) >= 1)}. Least share of the bound {min(bounds):.0%}, "
+        f"for 70%: {verdict(min(bounds) >= 0.7)}."
+    )
+
+
+def fwht(run: Run) -> Table:
+    table = Speedups("fwht")
+    for d, dtype in run.within_time(product((256, 1024, 4096, 8192, 32768), (FLOAT32, bfloat16()))):
+        x = run.arena.random(run.rows(2 * d), d, dtype)
+        table.race(Contest(run.arena, "fwht", partial(gs.fwht, x), {"a copy": x.copy}), {"": 0.9}, f"{d}, {dtype}")
+    return table
+
+
+def tensor_sketch(run: Run) -> Table:
+    table = Speedups("TensorSketch, d = 784")
+    for count, (m, degree) in enumerate(run.within_time(product((1024, 4096, 16384), (2, 3, 4)))):
+        x, run.arena.compiles = run.arena.random(run.rows(2 * m), 784), count < 3
+        table.race(contests.tensor_sketch(run.arena, [x] * degree, m), {"": 2}, f"m = {m}, degree {degree}")
+    return table
+
+
+def tall(run: Run) -> Table:
+    table = Speedups("CountSketch of a tall matrix")
+    for width, order in run.within_time(product((64, 512), "CF")):
+        x = run.arena.random(run.rows(width // 2), width).copy(order=order)
+        contest = contests.tall_count_sketch(run.arena, x, 8 * width)
+        contest.peers["reading it at copy speed"] = run.arena.copy_of(x.nbytes)
+        table.race(contest, {"sparse product": 2, "reading": 0.7}, f"{width} columns, order {order}")
+    return table
+
+
+def features(run: Run) -> Table:
+    table, x = Speedups("Features and projections, d = 784, m = 4096, degree 2"), run.arena.random(run.rows(4096), 784)
+    contest = contests.polynomial_features(run.arena, x, 2, 4096)
+    contest.peers["plain TensorSRHT"] = partial(gs.TensorSRHT((784, 784), 4096), x, x)
+    table.race(contest, {"plain": 0.77, "torch": None})
+    table.race(contests.rbf_features(run.arena, x, 4096), {"": None})
+    for dtype in (FLOAT32, bfloat16()):
+        table.race(contests.projection(run.arena, [x.astype(dtype)] * 2, 4096), {"": 1}, str(dtype))
+    return table
+
+
+def streaming(run: Run) -> Table:
+    table, gpu = Speedups("Host data through the GPU, d = 784, m = 4096"), run.machine.gpu
+    x = gpu.download(run.arena.random(run.rows(1024), 784))
+    model = gs.PolynomialSketch(n_components=4096, device=gpu.name).fit(x)
+    out, pinned, there = (
+        np.ones((len(x), 4096), FLOAT32),
+        gpu.pinned((len(x), 4096), FLOAT32),
+        gpu.empty((len(x), 4096), FLOAT32),
+    )
+    link = {"downloading the features alone": partial(there.get, out=pinned)}
+    table.race(Contest(run.arena, "transform(X, out=)", partial(model.transform, x, out=out), link), {"": 0.8})
+    return table
+
+
+def launch_cost(run: Run) -> Table:
+    table, x = Table("One warm row", ["call", "time", "target", ""]), run.arena.random(1, 1024)
+    calls = {"fwht": partial(gs.fwht, x), "TensorSRHT": partial(gs.TensorSRHT((1024, 1024), 4096), x, x)}
+    for name, seconds in run.arena.stopwatch.race(calls).items():
+        table.add(name, duration(seconds), "under 20 µs", verdict(seconds < 20e-6))
+    return table
+
+
+SECTIONS = [tensor_srht, fwht, tensor_sketch, tall, features, streaming, launch_cost]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rehearse", action="store_true", help="tiny shapes in the emulator, whose times mean nothing")
+    parser.add_argument("--seconds", type=float, default=600, help="after which a section tries no further shape")
+    parser.add_argument("--only", nargs="+", choices=[section.__name__ for section in SECTIONS])
+    options = parser.parse_args()
+    run, tables, failures = Run(Machine(options.rehearse), options.seconds), [], []
+    for section in SECTIONS:
+        if section.__name__ not in (options.only or [section.__name__]):
+            continue
+        run.arena.compiles = False
+        try:
+            tables.append(section(run))
+        except Exception:  # the other sections are still worth having
+            traceback.print_exc()
+            failures.append(section.__name__)
+        write_results("gpu", __doc__, tables, run.machine.description)
+    raise SystemExit(f"failed: {', '.join(failures)}" if failures else 0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,46 @@
+"""The GPU that a benchmark runs on: a real one, or for a rehearsal the emulator."""
+
+from functools import cached_property
+from typing import Any
+
+from gpusketch.bench.arena import Arena
+from gpusketch.bench.timing import Stopwatch
+from gpusketch.dispatch.devices import require_gpu
+
+
+class RehearsalArena(Arena):
+    """Runs every contender once. torch stays on the CPU, and traces without compiling."""
+
+    stopwatch = Stopwatch(seconds_each=0, turns=1, pause=0)
+    torch_device = "cpu"
+    compiler = "aot_eager"
+
+    @cached_property
+    def torch(self) -> Any:
+        import torch
+
+        return torch
+
+
+class Machine:
+    def __init__(self, is_rehearsal: bool) -> None:
+        if is_rehearsal:
+            from tests import emulator
+
+            emulator.install()
+        self.is_rehearsal, self.gpu = is_rehearsal, require_gpu()
+        self.arena = RehearsalArena(self.gpu) if is_rehearsal else Arena(self.gpu, seconds_each=0.03)
+
+    def scaled(self, size: int, rehearsed: int = 2) -> int:
+        return rehearsed if self.is_rehearsal else size
+
+    @property
+    def cycles_per_second(self) -> float:
+        """Of all multiprocessors together."""
+        return 1e3 * self.gpu.xp.cuda.Device().attributes["ClockRate"] * self.gpu.limits.multiprocessors
+
+    @property
+    def description(self) -> str:
+        driver = self.gpu.xp.cuda.runtime.driverGetVersion()
+        cuda = f"{driver // 1000}.{driver % 1000 // 10}"
+        return f"{self.gpu.model} (sm_{self.gpu.limits.capability}, driver for CUDA {cuda})"
