@@ -10,6 +10,7 @@ import scipy.sparse
 import gpusketch as gs
 from gpusketch.dispatch import primitive
 from gpusketch.dispatch.config import checking_every_row
+from gpusketch.sketches.gradients import pull_back
 from gpusketch_kernels.dtypes import FLOAT16, FLOAT32, FLOAT64, accumulator, bfloat16
 from gpusketch_kernels.plan import Device
 from gpusketch_kernels.triton.kernel import triton_is_installed
@@ -37,8 +38,13 @@ class Inputs:
         return csr_matrix(matrix)
 
 
-def _power(sketch: Any, x: Any) -> Any:
-    return sketch(*[x] * len(sketch.dims))
+def _power(sketch: Any, x: Any, method: str = "__call__") -> Any:
+    return getattr(sketch, method)(*[x] * len(sketch.dims))
+
+
+def _backward(sketch: Any, new: Inputs) -> Any:
+    arrays = new.dense(9, sketch.dims[1]), new.dense(9, sketch.m)
+    return pull_back(sketch, "rows", 0, arrays, (9, sketch.dims[0]), new.dtype)
 
 
 def _features(x: Any, **settings: Any) -> Any:
@@ -67,6 +73,9 @@ CASES: dict[str, Case] = {
     "TensorSketch, FFT": lambda new: _power(gs.TensorSketch((300, 300), 1000, 0), new.dense(5, 300)),
     "TensorSketch, expanded": lambda new: _power(gs.TensorSketch((12, 12), 256, 0), new.dense(9, 12)),
     "series, sparse": lambda new: _features(new.sparse(5, 5000), n_components=128),
+    "TensorSketch, pooled": lambda new: _power(gs.TensorSketch((900, 900), 64, 0), new.dense(20, 900), "summed"),
+    "TensorSketch, backward": lambda new: _backward(gs.TensorSketch((90, 70), 128, 0), new),
+    "TensorSRHT, backward": lambda new: _backward(gs.TensorSRHT((500, 300), 1500, 0), new),
     "exact features": lambda new: _features(new.dense(9, 10), degree=3),
     "RBF": lambda new: gs.RBFSketch(0.5, 601, 0).fit_transform(new.sparse(5, 200)),
     "RBF, long": lambda new: gs.RBFSketch(0.5, 64, 0).fit_transform(new.dense(2, 17_000)),

@@ -21,6 +21,10 @@ def take(arrays: Sequence[Array], index: Any) -> list[Array]:
     return each_once(lambda array: array[index], arrays)
 
 
+def without(position: int, items: Sequence[Any]) -> tuple[Any, ...]:
+    return *items[:position], *items[position + 1 :]
+
+
 def as_matrix(array: Array) -> Array:
     """A view if the strides allow it, else a copy."""
     return array if array.ndim == 2 else array.reshape(-1, array.shape[-1])

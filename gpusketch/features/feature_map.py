@@ -38,14 +38,14 @@ class FeatureMap(ABC):
 
     @abstractmethod
     def _write(self, device: Device, x: Array, moments: Array, out: Array) -> None:
-        """`moments` holds what `_moment_tables` asks for."""
+        """`moments` holds what `moment_tables` asks for."""
 
     @abstractmethod
     def _log2_of_largest_value(self, squared_norm: float) -> float:
         """A bound on every value computed for a row with this second moment."""
 
     @cached_property
-    def _moment_tables(self) -> MomentTables:
+    def moment_tables(self) -> MomentTables:
         return MomentTables(np.zeros(self.d))
 
     def _prepared(self, device: Device, x: Array, real: np.dtype) -> Array:
@@ -56,17 +56,17 @@ class FeatureMap(ABC):
 
     def write(self, device: Device, x: Array, out: Array, first_row: int = 0) -> None:
         """Features of the rows `x`, dense or sparse. `first_row` numbers them in error messages."""
-        for check in self._start_writing(device, x, out, first_row):
+        for check in self.start_writing(device, x, out, first_row):
             check()
 
-    def _start_writing(self, device: Device, x: Array, out: Array, first_row: int) -> Iterator[Callable[[], None]]:
+    def start_writing(self, device: Device, x: Array, out: Array, first_row: int) -> Iterator[Callable[[], None]]:
         """Launches a tile at a time, and gives its check, which waits for the device."""
         real = accumulator(float_type(x.dtype), out.dtype)
         row_bytes = self._workspace_values_per_row(x) * real.itemsize
         for tile in row_tiles(x.shape[0], row_bytes, device.workspace_bytes):
             with np.errstate(over="ignore", invalid="ignore"):
                 rows = self._prepared(device, x[tile], real)
-                moments = moments_of(device, self._moment_tables, rows, real)
+                moments = moments_of(device, self.moment_tables, rows, real)
                 self._write(device, rows, moments, out[tile])
             yield partial(self._check, device, x[tile], moments, out[tile], first_row + tile.start)
 
@@ -95,7 +95,7 @@ class FeatureMap(ABC):
 
         def start(tile: slice, x: Array) -> tuple[Array, Callable[[], None]]:
             features = gpu.empty((x.shape[0], self.m), dtype)
-            checks = list(self._start_writing(gpu, x, features, tile.start))
+            checks = list(self.start_writing(gpu, x, features, tile.start))
 
             def check_all() -> None:
                 for check in checks:

@@ -47,7 +47,7 @@ class FourierMap(FeatureMap):
         return np.exp(-self.gamma * np.maximum(squares[:, None] + squares - 2 * products, 0))
 
     @cached_property
-    def _moment_tables(self) -> MomentTables:
+    def moment_tables(self) -> MomentTables:
         return MomentTables(self.tables.centre, centred=True)
 
     def _prepared(self, device: Device, x: Array, real: np.dtype) -> Array:

@@ -60,7 +60,7 @@ class ExactMap(PolynomialMap):
     method = "exact"
 
     @cached_property
-    def _tables(self) -> MonomialTables:
+    def tables(self) -> MonomialTables:
         width = self.polynomial.lifted_width(self.d)
         columns = np.arange(width)[None]
         coefficients, repeats = np.ones(width), np.ones(width)
@@ -75,7 +75,7 @@ class ExactMap(PolynomialMap):
         return MonomialTables(np.ascontiguousarray(columns, np.int32), np.sqrt(coefficients), self.m, *lift)
 
     def _write(self, device: Device, x: Array, moments: Array, out: Array) -> None:
-        monomials(device, self._tables, [x], out)
+        monomials(device, self.tables, [x], out)
 
 
 def product_primitive(tables: Any) -> Primitive:

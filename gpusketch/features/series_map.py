@@ -8,6 +8,7 @@ import numpy as np
 
 from gpusketch.dispatch.staging import on_device
 from gpusketch.features.polynomial_maps import SketchedMap, product_primitive
+from gpusketch.sketches.base import Sketch
 from gpusketch.sketches.hadamard import TensorSRHT
 from gpusketch.sketches.hashing import TensorSketch
 from gpusketch_kernels.cpu.device import CPU
@@ -42,13 +43,25 @@ class SeriesMap(SketchedMap):
         """The sine and cosine of the angle between u and the constant's axis."""
         return float(np.linalg.norm(self.direction[: self.d])), float(self.direction[-1])
 
+    @property
+    def normal(self) -> np.ndarray:
+        """v, or zeros if there is no use for it."""
+        sine, cosine = self._tilt
+        return np.append(-cosine / sine * self.direction[:-1], sine) if self.planar else 0 * self.direction
+
     @cached_property
-    def _omitted(self) -> np.ndarray:
+    def leading_sketches(self) -> list[Sketch]:
+        """The sketch of each term, with the first 1, 2, … p factors."""
+        own = self.sketch
+        return [own.from_tables(own.dims[: k + 1], own.m, own.tables, None, own.options) for k in range(len(own.dims))]
+
+    @cached_property
+    def omitted(self) -> np.ndarray:
         """The sketch of each ``v^⊗k``: the series of v, with one weight at a time."""
         assert isinstance(self.sketch, TensorSRHT | TensorSketch)
-        p, (sine, cosine), rows = self.polynomial.degree, self._tilt, np.empty((self.planar, self.sketch.m))
+        p, rows = self.polynomial.degree, np.empty((self.planar, self.sketch.m))
         if self.planar:
-            normals = np.tile(np.append(-cosine / sine * self.direction[:-1], sine), (self.planar, 1))
+            normals = np.tile(self.normal, (self.planar, 1))
             tables = replace(self.sketch.kernel_tables, direction=self.direction)
             product_primitive(tables)(CPU, tables, [normals] * p, rows, np.eye(p + 1)[-self.planar :])
         return rows
@@ -56,10 +69,10 @@ class SeriesMap(SketchedMap):
     @cached_property
     def _tables(self) -> HadamardTables | HashTables:
         tables = self._lifting_tables(self.direction)
-        return tables if isinstance(tables, HashTables) else replace(tables, exact=self.linear, omitted=self._omitted)
+        return tables if isinstance(tables, HashTables) else replace(tables, exact=self.linear, omitted=self.omitted)
 
     @cached_property
-    def _moment_tables(self) -> MomentTables:
+    def moment_tables(self) -> MomentTables:
         return MomentTables(self.polynomial.gain * self.direction[: self.d])
 
     def _workspace_values_per_row(self, x: Array) -> int:
@@ -96,6 +109,6 @@ class SeriesMap(SketchedMap):
             z = device.empty((x.shape[0], width), real)
             self._run(device, x, z, terms[:, : p + 1].copy())
             z -= terms[:, p + 1 :] @ on_device(
-                device, self._tables, ("omitted", real), lambda: self._omitted.astype(real)
+                device, self._tables, ("omitted", real), lambda: self.omitted.astype(real)
             )
             device.copy(out[:, :width], z)

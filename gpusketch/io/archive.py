@@ -11,7 +11,7 @@ VERSION = 1
 CONTENTS = "gpusketch"
 
 
-def write_archive(file: BinaryIO, record: dict[str, Any]) -> None:
+def write_archive(file: BinaryIO, record: dict[str, Any], least_text_bytes: int = 0) -> None:
     """`record` is plain JSON, but for NumPy arrays and scalars."""
     arrays: dict[str, Any] = {}
 
@@ -23,28 +23,33 @@ def write_archive(file: BinaryIO, record: dict[str, Any]) -> None:
         arrays[name := f"array_{len(arrays)}"] = value
         return {"$array": name}
 
-    text = json.dumps({"version": VERSION, "record": record}, default=set_aside)
+    text = json.dumps({"version": VERSION, "record": record}, default=set_aside).ljust(least_text_bytes)
     np.savez(file, allow_pickle=False, **arrays | {CONTENTS: np.frombuffer(text.encode(), np.uint8)})
 
 
 def read_archive(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
-        if file.read(2) != b"PK":
-            raise ValueError(f"{path} was not written by gpusketch.save")
-        try:
-            with zipfile.ZipFile(file) as archive:
-                contents = _contents_of(archive) if f"{CONTENTS}.npy" in archive.namelist() else None
-        except (
-            zipfile.BadZipFile,
-            EOFError,
-            OSError,
-            LookupError,
-            ValueError,
-            TypeError,
-            RuntimeError,
-            MemoryError,
-        ) as error:
-            raise ValueError(f"{path} is truncated or damaged: {error}") from error
+        return read_archive_from(file, path)
+
+
+def read_archive_from(file: BinaryIO, path: Path | str) -> dict[str, Any]:
+    """`path` names it in errors."""
+    if file.read(2) != b"PK":
+        raise ValueError(f"{path} was not written by gpusketch.save")
+    try:
+        with zipfile.ZipFile(file) as archive:
+            contents = _contents_of(archive) if f"{CONTENTS}.npy" in archive.namelist() else None
+    except (
+        zipfile.BadZipFile,
+        EOFError,
+        OSError,
+        LookupError,
+        ValueError,
+        TypeError,
+        RuntimeError,
+        MemoryError,
+    ) as error:
+        raise ValueError(f"{path} is truncated or damaged: {error}") from error
     if contents is None:
         raise ValueError(f"{path} was not written by gpusketch.save")
     if contents["version"] > VERSION:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from gpusketch.reference.hashing import count_sketch
 from gpusketch.reference.series import horner, lifted
 
 
@@ -21,14 +22,21 @@ def pad(x: Any, length: int, xp: Any) -> Any:
     return xp.concatenate([x, xp.zeros((x.shape[0], length - x.shape[1]))], axis=1)
 
 
-def hadamard_product(tables: Any, inputs: Sequence[Any], terms: Any, xp: Any) -> Any:
+def _diagonal(signs: Any, xp: Any) -> Any:
+    return xp.asarray(signs[0] if len(signs) == 1 else signs[0] + 1j * signs[1])
+
+
+def _product(tables: Any, inputs: Sequence[Any], terms: Any, xp: Any) -> Any:
     samples = []
     for x, signs, picks in zip(inputs, tables.signs, tables.picks, strict=True):
         x = lifted(tables, x, terms, xp)
-        diagonal = signs[0] if len(signs) == 1 else signs[0] + 1j * signs[1]
         length = 1 << (x.shape[1] - 1).bit_length()
-        samples.append(hadamard(pad(x * xp.asarray(diagonal), length, xp), xp)[:, xp.asarray(picks)])
-    z = tables.scale * horner(samples, terms)
+        samples.append(hadamard(pad(x * _diagonal(signs, xp), length, xp), xp)[:, xp.asarray(picks)])
+    return tables.scale * horner(samples, terms)
+
+
+def hadamard_product(tables: Any, inputs: Sequence[Any], terms: Any, xp: Any) -> Any:
+    z = _product(tables, inputs, terms, xp)
     if z.dtype.kind == "c":
         z = xp.stack([z.real, z.imag], axis=2).reshape(z.shape[0], -1)
     z = z[:, : tables.m]
@@ -38,3 +46,14 @@ def hadamard_product(tables: Any, inputs: Sequence[Any], terms: Any, xp: Any) ->
         return z
     exact = terms[:, -2:-1] * xp.asarray(tables.direction) + terms[:, -1:] * lifted(tables, inputs[0], terms, xp)
     return xp.concatenate([z, exact], axis=1)
+
+
+def hadamard_pull_back(tables: Any, inputs: Sequence[Any], xp: Any) -> Any:
+    (*others, gradient), (planes, d) = inputs, tables.signs.shape
+    gradient = pad(gradient, planes * len(tables.picks), xp)
+    conjugate = gradient if planes == 1 else gradient[:, ::2] - 1j * gradient[:, 1::2]
+    samples, ones = conjugate * _product(tables.others, others, None, xp), xp.ones(len(tables.picks))
+    real, imaginary = (
+        count_sketch(part, tables.picks, ones, tables.length, xp) for part in (samples.real, samples.imag)
+    )
+    return (hadamard(real + 1j * imaginary, xp)[:, :d] * _diagonal(tables.signs, xp)).real

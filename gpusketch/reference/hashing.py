@@ -18,3 +18,17 @@ def tensor_sketch(tables: Any, inputs: Sequence[Any], terms: Any, xp: Any) -> An
         for x, buckets, signs in zip(inputs, tables.buckets, tables.signs, strict=True)
     ]
     return xp.fft.irfft(horner(spectra, terms), tables.m)
+
+
+def pooled_tensor_sketch(tables: Any, inputs: Sequence[Any], xp: Any) -> Any:
+    rows = [x.reshape(-1, len(buckets)) for x, buckets in zip(inputs, tables.buckets, strict=True)]
+    return tensor_sketch(tables, rows, None, xp).reshape(len(inputs[0]), -1, tables.m).sum(axis=1)
+
+
+def tensor_sketch_pull_back(tables: Any, inputs: Sequence[Any], xp: Any) -> Any:
+    (*others, gradient), own = inputs, tables.mirrored
+    rows = [x.reshape(-1, len(buckets)) for x, buckets in zip(others, own.buckets, strict=True)]
+    spectra = xp.fft.rfft(tensor_sketch(own, rows, None, xp)).reshape(len(gradient), -1, own.m // 2 + 1)
+    correlation = xp.fft.irfft(spectra * xp.fft.rfft(gradient)[:, None], own.m)
+    gathered = correlation[:, :, xp.asarray(tables.gather.columns[0])] * xp.asarray(tables.gather.weights)
+    return gathered.reshape(len(gradient), -1)

@@ -2,8 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import count
 from math import prod
 from typing import Any, ClassVar, NoReturn, Self
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -11,14 +13,24 @@ from gpusketch.arguments import whole_number
 from gpusketch.dispatch.batches import matrices
 from gpusketch.dispatch.operands import Operands, shared_kind
 from gpusketch.dispatch.ranges import traced
+from gpusketch.dispatch.routes import routed
+from gpusketch.sketches.gradients import pull_back_sums_by_rows, pull_back_tensors_by_slices
 from gpusketch.sketches.streams import resolve_seed
-from gpusketch.sketches.sums import sketch_tensors_by_slices, sum_sketches
+from gpusketch.sketches.sums import (
+    fewest_rows_for_gram,
+    sketch_tensors_by_slices,
+    sum_rows_after_sketching,
+    sum_sketches,
+)
 from gpusketch_kernels.dtypes import accumulator
 from gpusketch_kernels.plan import Array, Device
 
 MAX_FACTORS = 256
 MAX_COLUMNS = 1 << 27
 MAX_DENSE_ENTRIES = 1 << 30
+
+LIVING: "WeakValueDictionary[int, Sketch]" = WeakValueDictionary()
+_handles = count()
 
 
 class Sketch(ABC):
@@ -38,12 +50,16 @@ class Sketch(ABC):
     m: int
     seed: int | None
     options: Mapping[str, str]
+    handle: int
+    """Its key in `LIVING`, which is how an operator in a torch graph names it."""
+    gram_rows: float
+    """From this many rows on, a sum is formed before it is sketched."""
     max_factors: ClassVar[int] = MAX_FACTORS
     max_total_width: ClassVar[int] = 1 << 27
 
     def _draw(self, dims: Any, m: Any, seed: Any, **options: str) -> None:
         self._describe(dims, m, resolve_seed(seed), options)
-        self._install(self._draw_tables())
+        self._adopt(self._draw_tables())
 
     @classmethod
     def from_tables(
@@ -57,8 +73,13 @@ class Sketch(ABC):
         """The sketch with these `tables`. Every entry is checked before a kernel can read it."""
         sketch = cls.__new__(cls)
         sketch._describe(dims, m, None if seed is None else resolve_seed(seed), options or {})
-        sketch._install(tables)
+        sketch._adopt(tables)
         return sketch
+
+    def _adopt(self, tables: Mapping[str, Any]) -> None:
+        self._install(tables)
+        vars(self).update(handle=next(_handles), gram_rows=fewest_rows_for_gram(self))
+        LIVING[self.handle] = self
 
     def _describe(self, dims: Any, m: Any, seed: int | None, options: Mapping[str, str]) -> None:
         if not isinstance(dims, Iterable) or isinstance(dims, str):
@@ -109,15 +130,28 @@ class Sketch(ABC):
         sketch_tensors_by_slices(self, device, [matrix], out)
 
     @abstractmethod
-    def adjoint_rows(self, device: Device, z: Array, out: Array) -> None:
-        """(n, m) to (n, d), for a sketch with one factor."""
+    def pull_back_rows(self, device: Device, slot: int, others: Sequence[Array], z: Array, out: Array) -> None:
+        """The gradient of ``⟨sketch_rows(…), z⟩`` for factor `slot`. With one factor, that is the adjoint."""
 
-    def _for_block(self, offset: Any, width: int) -> "Sketch | None":
+    def pull_back_sums(self, device: Device, slot: int, others: Sequence[Array], z: Array, out: Array) -> None:
+        """The same for factors (items, n, d) whose n rows share each row of z."""
+        pull_back_sums_by_rows(self, device, slot, others, z, out)
+
+    def pull_back_tensors(self, device: Device, z: Array, out: Array) -> None:
+        """The adjoint of `sketch_tensors`: (n, m) to (n, prod(dims))."""
+        pull_back_tensors_by_slices(self, device, z, out)
+
+    def sum_rows(self, device: Device, block: Sequence[Array], weights: Array | None, real: np.dtype) -> Array:
+        """Factors (items, n, d), of which all sketches fit the workspace, to their sums (items, m)."""
+        return sum_rows_after_sketching(self, device, block, weights, real)
+
+    def for_block(self, offset: Any, width: int) -> "Sketch | None":
         """The sketch of the `width` columns from `offset` on, or None if there are none."""
         if offset != 0:
             raise TypeError(f"only a CountSketch takes a block at an offset, not a {type(self).__name__}")
         return self
 
+    @routed
     @traced
     def __call__(
         self, *factors: Any, axis: int = -1, out: Any = None, dtype: Any = None, offset: int | None = None
@@ -143,11 +177,11 @@ class Sketch(ABC):
         array of shape (..., m)
             Dense, of the same kind as the input and on the same device and stream.
         """
-        self._require_count(factors)
+        self.require_count(factors)
         kind = shared_kind(factors)
         with kind.activate():
             operands = Operands(kind, factors, axis)
-            sketch = self if offset is None else self._for_block(offset, operands.inputs[0].shape[-1])
+            sketch = self if offset is None else self.for_block(offset, operands.inputs[0].shape[-1])
             if sketch is not None:
                 operands.require_widths(sketch.dims)
             result, target = operands.output(self.m, out, dtype)
@@ -158,13 +192,14 @@ class Sketch(ABC):
                 sketch.sketch_rows(kind.device, inputs, written)
         return result
 
+    @routed
     @traced
     def summed(self, *factors: Any, weights: Any = None, out: Any = None, dtype: Any = None) -> Any:
         """``(weights[..., None] * S(X, Y, ...)).sum(-2)``, without that intermediate.
 
         Factors of shape (..., n, dims[k]) give (..., m). `weights` has shape (..., n) or (n,).
         """
-        self._require_count(factors)
+        self.require_count(factors)
         kind = shared_kind(factors if weights is None else (*factors, weights))
         with kind.activate():
             operands = Operands(kind, factors)
@@ -177,6 +212,7 @@ class Sketch(ABC):
             sum_sketches(self, kind.device, operands.inputs, weights, target, accumulator(operands.dtype, target.dtype))
         return result
 
+    @routed
     @traced
     def apply_tensor(self, tensor: Any, *, out: Any = None, dtype: Any = None) -> Any:
         """Sketch general tensors, (..., *dims) to (..., m). With two factors, a sparse matrix is one too."""
@@ -200,6 +236,7 @@ class Sketch(ABC):
                     self.sketch_tensors(kind.device, view[index], target[index])
         return result
 
+    @routed
     @traced
     def adjoint(self, z: Any, *, axis: int = -1, out: Any = None, dtype: Any = None) -> Any:
         """The transpose of a sketch with one factor: (..., m) to (..., d)."""
@@ -211,7 +248,7 @@ class Sketch(ABC):
             operands.require_widths([self.m])
             result, target = operands.output(self.dims[0], out, dtype)
             for (rows,), written in matrices(kind.device, operands.inputs, target):
-                self.adjoint_rows(kind.device, rows, written)
+                self.pull_back_rows(kind.device, 0, [], rows, written)
         return result
 
     @traced
@@ -221,7 +258,7 @@ class Sketch(ABC):
             raise ValueError(f"to_dense makes up to 2**30 entries, and {self!r} has {self.m * prod(self.dims):,}")
         return self._dense()
 
-    def _require_count(self, factors: Sequence[Any]) -> None:
+    def require_count(self, factors: Sequence[Any]) -> None:
         if len(factors) != len(self.dims):
             raise TypeError(f"{self!r} takes {len(self.dims)} input(s), one for each factor, got {len(factors)}")
 

@@ -7,6 +7,7 @@ from gpusketch.dispatch.batches import matrices
 from gpusketch.dispatch.operands import Operands, shared_kind
 from gpusketch.dispatch.primitives.hadamard import transform
 from gpusketch.dispatch.ranges import traced
+from gpusketch.dispatch.routes import routed
 from gpusketch_kernels.plan import Array, Device
 from gpusketch_kernels.tables import TransformTables
 
@@ -19,6 +20,7 @@ def transform_rows(device: Device, x: Array, out: Array) -> None:
     transform(device, _tables_of(x.shape[1]), [x], out)
 
 
+@routed
 @traced
 def fwht(x: Any, axis: int = -1, *, out: Any = None, dtype: Any = None) -> Any:
     """The orthonormal Walsh-Hadamard transform, in Sylvester's order. It is its own inverse.

@@ -8,8 +8,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gpusketch.arguments import one_of
+from gpusketch.dispatch.batches import take, without
 from gpusketch.dispatch.operands import float_type
-from gpusketch.dispatch.primitives.hadamard import hadamard_product
+from gpusketch.dispatch.primitive import as_dense
+from gpusketch.dispatch.primitives.hadamard import hadamard_product, hadamard_pull_back
 from gpusketch.dispatch.primitives.hashing import count_sketch
 from gpusketch.dispatch.staging import on_device
 from gpusketch.sketches.base import Sketch, checked_table
@@ -20,7 +22,7 @@ from gpusketch.sketches.streams import Family, Role, Stream
 from gpusketch_kernels.costs import STREAMED_VALUE, hadamard_cost
 from gpusketch_kernels.dtypes import accumulator, complex_of
 from gpusketch_kernels.plan import Array, Device, ceil_div, ceil_power_of_two, padded, row_tiles
-from gpusketch_kernels.tables import HadamardTables, HashTables
+from gpusketch_kernels.tables import HadamardTables, PullBackTables
 
 PLANES = {"real": 1, "complex": 2}
 
@@ -112,30 +114,26 @@ class TensorSRHT(Sketch):
         return np.stack([matrix.real, matrix.imag], axis=1).reshape(-1, matrix.shape[1])[: self.m]
 
     @cached_property
-    def _transpose_tables(self) -> HashTables:
-        """Sends each output column back to the row of the Hadamard matrix, and the plane, that it sampled."""
+    def _pull_backs(self) -> list[PullBackTables]:
         own = self.kernel_tables
-        places = own.picks[0][:, None] + own.lengths[0] * np.arange(own.planes, dtype=np.int32)
-        return HashTables((places.ravel()[: self.m],), (np.ones(self.m, np.int8),), own.planes * own.lengths[0])
+        shape = own.planes * own.picks.shape[1], own.scale * own.gain, own.gain
+        return [
+            PullBackTables(
+                HadamardTables(without(k, own.signs), np.delete(own.picks, k, axis=0), *shape), signs, own.picks[k]
+            )
+            for k, signs in enumerate(own.signs)
+        ]
 
-    def adjoint_rows(self, device: Device, z: Array, out: Array) -> None:
-        own, (d,), real = self.kernel_tables, self.dims, accumulator(float_type(z.dtype), out.dtype)
-        (length,), planes = own.lengths, own.planes
-        diagonal = on_device(
-            device,
-            own,
-            ("diagonal", real),
-            lambda: own.signs[0].astype(real) * (own.scale * own.gain * length**0.5),
-        )
-        for tile in row_tiles(out.shape[0], 2 * planes * length * real.itemsize, device.workspace_bytes):
-            n_rows = tile.stop - tile.start
-            folded, spread = (device.empty((n_rows * planes, length), real) for _ in range(2))
-            count_sketch(device, self._transpose_tables, [z[tile]], folded.reshape(n_rows, -1))
-            transform_rows(device, folded, spread)
-            parts = spread.reshape(n_rows, planes, length)[:, :, :d]
-            with np.errstate(over="ignore", invalid="ignore"):
-                parts *= diagonal
-                device.copy(out[tile], parts[:, 0] if planes == 1 else parts[:, 0] + parts[:, 1])
+    def pull_back_rows(self, device: Device, slot: int, others: Sequence[Array], z: Array, out: Array) -> None:
+        tables, real = self._pull_backs[slot], accumulator(float_type(*(x.dtype for x in (*others, z))), out.dtype)
+        if hadamard_pull_back.applies(device, tables, real):
+            hadamard_pull_back(device, tables, [*others, z], out)
+            return
+        row_bytes = 2 * (len(tables.signs) * tables.length + tables.others.m) * real.itemsize
+        for tile in row_tiles(out.shape[0], row_bytes, device.workspace_bytes):
+            device.copy(
+                out[tile], _pull_back_in_steps(device, tables, take(others, tile), as_dense(device, z[tile], real))
+            )
 
     @property
     def _flattens(self) -> bool:
@@ -183,6 +181,26 @@ class TensorSRHT(Sketch):
                 with np.errstate(over="ignore", invalid="ignore"):
                     turned *= ((1 + 1j) * own.gain) ** (len(self.dims) - 1)
             device.copy(out[tile], samples[:, : self.m])
+
+
+def _pull_back_in_steps(device: Device, tables: PullBackTables, others: Sequence[Array], z: Array) -> Array:
+    """For factors that the fused kernel does not take."""
+    (planes, d), length, n_rows, real = tables.signs.shape, tables.length, len(z), z.dtype
+    samples = device.xp.zeros((n_rows, tables.others.m), real)
+    samples[:, : z.shape[1]] = z
+    samples[:, 1::2] *= 3 - 2 * planes  # conjugates complex samples
+    if others:
+        hadamard_product(device, tables.others, others, product := device.empty(samples.shape, real))
+        numbers = samples.view(complex_of(real) if planes == 2 else real)
+        numbers *= product.view(numbers.dtype)
+    folded, spread = (device.empty((n_rows * planes, length), real) for _ in range(2))
+    count_sketch(device, tables.folding, [samples], folded.reshape(n_rows, -1))
+    transform_rows(device, folded, spread)
+    weight = length**0.5 * (1 if others else tables.others.scale)
+    diagonal = on_device(
+        device, tables, real, lambda: (tables.signs * weight * np.array([[1], [-1]])[:planes]).astype(real)
+    )
+    return (spread.reshape(n_rows, planes, length)[:, :, :d] * diagonal).sum(axis=1)
 
 
 class SRHT(TensorSRHT):

@@ -1,23 +1,28 @@
 """Count sketches, ``z[h(j)] += s(j) x_j``, and their convolution, the tensor sketch of Pham and Pagh."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
 from math import prod
 from typing import Any, ClassVar
 
 import numpy as np
 
 from gpusketch.arguments import whole_number
+from gpusketch.dispatch.batches import each_once, take, without
 from gpusketch.dispatch.operands import float_type
-from gpusketch.dispatch.primitive import as_dense, dense_copy
+from gpusketch.dispatch.primitive import dense_copy
+from gpusketch.dispatch.primitives.features import monomials
 from gpusketch.dispatch.primitives.hashing import count_sketch, tensor_sketch
+from gpusketch.dispatch.primitives.pooling import has_pooling_kernels, pooled_tensor_sketch, tensor_sketch_pull_back
 from gpusketch.dispatch.staging import on_device, with_data_type
 from gpusketch.sketches.base import Sketch, checked_table
 from gpusketch.sketches.streams import Family, Role, Stream
-from gpusketch_kernels.costs import SCATTERED_TERM, convolution_cost
+from gpusketch.sketches.sums import blocks_of
+from gpusketch_kernels.costs import SCATTERED_TERM, convolution_cost, most_expanded_terms
 from gpusketch_kernels.dtypes import accumulator
 from gpusketch_kernels.plan import Array, Device, row_tiles
 from gpusketch_kernels.sparse import SparseRows
-from gpusketch_kernels.tables import HashTables
+from gpusketch_kernels.tables import CorrelationTables, HashTables, MonomialTables
 
 MAX_KEPT_BLOCKS = 64
 
@@ -123,13 +128,65 @@ class TensorSketch(Sketch):
         matrix[flat.buckets[0], np.arange(matrix.shape[1])] = flat.signs[0]
         return matrix
 
-    def adjoint_rows(self, device: Device, z: Array, out: Array) -> None:
-        buckets, signs = self._hashes_on(device, 0)
-        real = accumulator(float_type(z.dtype), out.dtype)
-        for tile in row_tiles(out.shape[0], (self.m + self.dims[0]) * real.itemsize, device.workspace_bytes):
-            spread = device.xp.take(as_dense(device, z[tile], real), buckets, axis=1)
-            spread *= signs
-            device.copy(out[tile], spread)
+    def sum_rows(self, device: Device, block: Sequence[Array], weights: Array | None, real: np.dtype) -> Array:
+        is_expanded = prod(self.dims) <= most_expanded_terms(self.m, len(self.dims))
+        if is_expanded or not has_pooling_kernels(device, self.kernel_tables):
+            return super().sum_rows(device, block, weights, real)
+        rows, sums = each_once(partial(_item_rows, device), block), device.empty((len(block[0]), self.m), real)
+        if weights is not None:
+            rows[0] = _item_rows(device, block[0].astype(real, copy=False) * weights.astype(real)[..., None])
+        pooled_tensor_sketch(device, self.kernel_tables, rows, sums)
+        return sums
+
+    @cached_property
+    def _correlations(self) -> list[CorrelationTables]:
+        own = self.kernel_tables
+        mirrored = tuple(-buckets % self.m for buckets in own.buckets)
+        return [
+            CorrelationTables(HashTables(without(k, mirrored), without(k, own.signs), self.m), own.gathering(k))
+            for k in range(len(self.dims))
+        ]
+
+    def pull_back_rows(self, device: Device, slot: int, others: Sequence[Array], z: Array, out: Array) -> None:
+        tables, real = self._correlations[slot], accumulator(float_type(z.dtype), out.dtype)
+        if not others:
+            monomials(device, tables.gather, [z], out)
+            return
+        for tile in row_tiles(out.shape[0], len(self.dims) * self.m * real.itemsize, device.workspace_bytes):
+            inputs = take([*others, z], tile)
+            if has_pooling_kernels(device, self.kernel_tables):
+                tensor_sketch_pull_back(device, tables, inputs, out[tile])
+            else:
+                tensor_sketch(device, tables.with_gradient, inputs, correlation := device.empty(inputs[-1].shape, real))
+                monomials(device, tables.gather, [correlation], out[tile])
+
+    def pull_back_sums(self, device: Device, slot: int, others: Sequence[Array], z: Array, out: Array) -> None:
+        if not has_pooling_kernels(device, self.kernel_tables) or not out.flags.c_contiguous:
+            super().pull_back_sums(device, slot, others, z, out)
+            return
+        row_bytes = max(self.m, *self.dims) * accumulator(out.dtype).itemsize
+        for items, runs in blocks_of(device, out.shape, row_bytes, 0):
+            for run in runs:
+                rows = [_item_rows(device, x[items, run]) for x in (*others, out)]
+                tensor_sketch_pull_back(device, self._correlations[slot], [*rows[:-1], z[items]], rows[-1])
+
+    @cached_property
+    def _spreading(self) -> MonomialTables:
+        return self.kernel_tables.flattened.gathering(0)
+
+    def pull_back_tensors(self, device: Device, z: Array, out: Array) -> None:
+        if prod(self.dims) > self.max_total_width:
+            super().pull_back_tensors(device, z, out)
+        else:
+            monomials(device, self._spreading, [z], out)
+
+
+def _item_rows(device: Device, block: Array) -> Array:
+    """(items, n, d) as C-ordered rows of n · d."""
+    if not block.flags.c_contiguous:
+        block, strided = device.empty(block.shape, block.dtype), block
+        device.copy(block, strided)
+    return block.reshape(len(block), -1)
 
 
 class CountSketch(TensorSketch):
@@ -150,7 +207,7 @@ class CountSketch(TensorSketch):
     def __init__(self, d: int, m: int, seed: int | None = None) -> None:
         self._draw((d,), m, seed)
 
-    def _for_block(self, offset: Any, width: int) -> Sketch | None:
+    def for_block(self, offset: Any, width: int) -> Sketch | None:
         end = whole_number("offset", offset, least=0) + width
         if end > self.dims[0]:
             raise ValueError(f"a block of {width} at offset {offset} ends past d = {self.dims[0]}")

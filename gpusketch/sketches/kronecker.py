@@ -8,6 +8,7 @@ from gpusketch.dispatch.batches import matrices
 from gpusketch.dispatch.operands import Operands, shared_kind
 from gpusketch.dispatch.primitive import as_dense
 from gpusketch.dispatch.ranges import traced
+from gpusketch.dispatch.routes import routed
 from gpusketch_kernels.dtypes import accumulator
 from gpusketch_kernels.plan import Array, row_tiles
 
@@ -16,6 +17,7 @@ def row_wise_kronecker(a: Array, b: Array) -> Array:
     return (a[:, :, None] * b[:, None, :]).reshape(a.shape[0], a.shape[1] * b.shape[1])
 
 
+@routed
 @traced
 def face_split(a: Any, b: Any, *, out: Any = None, dtype: Any = None) -> Any:
     """The Kronecker product of each row of `a` with that row of `b`: (..., p) and (..., q) give (..., p q).

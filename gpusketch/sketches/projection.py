@@ -1,12 +1,13 @@
 """Tensor random projections: ``z = Π_k (T_k x_k) / √m`` for dense random matrices."""
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
 from gpusketch.arguments import one_of, whole_number
+from gpusketch.dispatch.batches import take, without
 from gpusketch.dispatch.operands import float_type
 from gpusketch.dispatch.primitive import as_dense
 from gpusketch.dispatch.primitives.projection import projected_product
@@ -106,9 +107,18 @@ class TensorRandomProjection(Sketch):
         own = self.kernel_tables
         return own.scale * reduce(row_wise_kronecker, (matrix.T.astype(float) for matrix in own.matrices))
 
-    def adjoint_rows(self, device: Device, z: Array, out: Array) -> None:
+    @cached_property
+    def _tables_of_others(self) -> list[ProjectionTables]:
+        return [ProjectionTables(without(k, self.kernel_tables.matrices), 1.0) for k in range(len(self.dims))]
+
+    def pull_back_rows(self, device: Device, slot: int, others: Sequence[Array], z: Array, out: Array) -> None:
         own, real = self.kernel_tables, accumulator(float_type(z.dtype), out.dtype)
-        transposed = on_device(device, own, ("transposed", real), lambda: own.matrices[0].T.astype(real) * own.scale)
-        for tile in row_tiles(out.shape[0], (self.m + self.dims[0]) * real.itemsize, device.workspace_bytes):
+        transposed = on_device(device, own, (slot, real), lambda: own.matrices[slot].T.astype(real) * own.scale)
+        for tile in row_tiles(out.shape[0], (2 * self.m + self.dims[slot]) * real.itemsize, device.workspace_bytes):
             with np.errstate(over="ignore", invalid="ignore"):
-                device.copy(out[tile], as_dense(device, z[tile], real) @ transposed)
+                weights = as_dense(device, z[tile], real)
+                if others:
+                    product = device.empty(weights.shape, real)
+                    projected_product(device, self._tables_of_others[slot], take(others, tile), product)
+                    weights = device.xp.multiply(product, weights, out=product)
+                device.copy(out[tile], weights @ transposed)

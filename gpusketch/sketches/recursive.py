@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpusketch.arguments import one_of
-from gpusketch.dispatch.batches import take
+from gpusketch.dispatch.batches import take, without
 from gpusketch.dispatch.operands import float_type
 from gpusketch.sketches.base import Sketch
 from gpusketch.sketches.hadamard import TensorSRHT
@@ -122,8 +122,27 @@ class RecursiveSketch(Sketch):
             self.sketch_rows(CPU, unit_rows(run, self.dims, FLOAT64, np), columns[run])
         return columns.T
 
-    def adjoint_rows(self, device: Device, z: Array, out: Array) -> None:
-        self.nodes[0].adjoint_rows(device, z, out)
+    def pull_back_rows(self, device: Device, slot: int, others: Sequence[Array], z: Array, out: Array) -> None:
+        """Sketches the subtrees that hang off the path to `slot`, and takes z down that path."""
+        real = accumulator(float_type(z.dtype), out.dtype)
+        row_bytes = (len(self.dims).bit_length() + 2) * self.m * real.itemsize
+        for tile in row_tiles(out.shape[0], row_bytes, 2 * device.workspace_bytes):
+            path: list[tuple[int, int, tuple[Array, ...]]] = []
+
+            def sketch_node(node: int, children: list[Array], path: Any = path, shape: Any = z[tile].shape) -> Array:
+                if (side := next((i for i, child in enumerate(children) if child is None), None)) is not None:
+                    path.append((node, side, without(side, children)))
+                    return None
+                self.nodes[node].sketch_rows(device, children, result := device.empty(shape, real))
+                return result
+
+            rows, gradient = take(others, tile), z[tile]
+            fold_tree([*rows[:slot], None, *rows[slot:]], sketch_node)
+            while path:
+                node, side, siblings = path.pop()
+                below = device.empty(gradient.shape, real) if path else out[tile]
+                self.nodes[node].pull_back_rows(device, side, siblings, gradient, below)
+                gradient = below
 
 
 def _prefixed(node: int, sketch: Sketch) -> dict[str, np.ndarray]:

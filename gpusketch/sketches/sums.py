@@ -1,7 +1,7 @@
 """Sums of sketches in bounded memory. By linearity, the sum can be taken before the sketch or after it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from math import prod
+from math import inf, prod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from gpusketch_kernels.sparse import SparseRows
 if TYPE_CHECKING:
     from gpusketch.sketches.base import Sketch
 
-MAX_GRAM_BYTES = 32 << 20
+MAX_GRAM_ENTRIES = 1 << 22
 
 
 def sum_sketches(
@@ -39,27 +39,27 @@ def sum_sketches(
             return
         if out.ndim == 1:
             inputs, weights, out = each_once(lambda x: x[None], inputs), _part(weights, None), out[None]
-        route = _sum_then_sketch if sums_first(sketch, n_rows, real) else _sketch_then_sum
+        route = _sum_then_sketch if n_rows >= sketch.gram_rows else _sketch_then_sum
         for index in np.ndindex(out.shape[:-2]):
             route(sketch, device, take(inputs, index), _part(weights, index), out[index], real)
 
 
-def sums_first(sketch: "Sketch", n_rows: int, real: np.dtype) -> bool:
-    """Whether to form ``Σ x`` or the Gram matrix ``Σ x ⊗ y``, and sketch that."""
+def fewest_rows_for_gram(sketch: "Sketch") -> float:
+    """From how many rows on it pays to form ``Σ x`` or the Gram matrix ``Σ x ⊗ y``, and sketch that."""
     if len(sketch.dims) != 2:
-        return len(sketch.dims) == 1
+        return 0 if len(sketch.dims) == 1 else inf
     entries = prod(sketch.dims)
-    gram_cost = entries * (n_rows * MULTIPLY_ADD + STREAMED_VALUE) + sketch.tensor_cost
-    return entries * real.itemsize <= MAX_GRAM_BYTES and gram_cost < n_rows * (
-        sketch.row_cost + sketch.m * STREAMED_VALUE
-    )
+    saved_per_row = sketch.row_cost + sketch.m * STREAMED_VALUE - entries * MULTIPLY_ADD
+    if entries > MAX_GRAM_ENTRIES or saved_per_row <= 0:
+        return inf
+    return (entries * STREAMED_VALUE + sketch.tensor_cost) / saved_per_row
 
 
 def _part(weights: Array | None, index: Any) -> Array | None:
     return None if weights is None else weights[index]
 
 
-def _blocks(
+def blocks_of(
     device: Device, shape: tuple[int, ...], row_bytes: int, sum_bytes: int
 ) -> Iterator[tuple[slice, list[slice]]]:
     """Runs of batch items, each with the runs of their rows, so that one block fits the workspace."""
@@ -93,7 +93,7 @@ def _sum_then_sketch(
     real: np.dtype,
 ) -> None:
     row_bytes, sum_bytes = sum(sketch.dims) * real.itemsize, prod(sketch.dims) * real.itemsize
-    for items, runs in _blocks(device, inputs[0].shape, row_bytes, sum_bytes):
+    for items, runs in blocks_of(device, inputs[0].shape, row_bytes, sum_bytes):
 
         def part_of(run: slice, items: slice = items) -> Array:
             x, *others = each_once(lambda x: x[items, run].astype(real, copy=False), inputs)
@@ -118,16 +118,21 @@ def _sketch_then_sum(
     out: Array,
     real: np.dtype,
 ) -> None:
-    for items, runs in _blocks(device, inputs[0].shape, sketch.m * real.itemsize, 0):
+    for items, runs in blocks_of(device, inputs[0].shape, max(sketch.m, *sketch.dims) * real.itemsize, 0):
 
         def part_of(run: slice, items: slice = items) -> Array:
-            block = take(inputs, (items, run))
-            sketched = device.empty((*block[0].shape[:2], sketch.m), real)
-            for rows, written in matrices(device, block, sketched):
-                sketch.sketch_rows(device, rows, written)
-            return _weighted_sum(device, sketched, _part(weights, (items, run)))
+            return sketch.sum_rows(device, take(inputs, (items, run)), _part(weights, (items, run)), real)
 
         device.copy(out[items], _add_up(part_of, runs))
+
+
+def sum_rows_after_sketching(
+    sketch: "Sketch", device: Device, block: Sequence[Array], weights: Array | None, real: np.dtype
+) -> Array:
+    sketched = device.empty((*block[0].shape[:2], sketch.m), real)
+    for rows, written in matrices(device, block, sketched):
+        sketch.sketch_rows(device, rows, written)
+    return _weighted_sum(device, sketched, weights)
 
 
 def _sum_of_tiles(

@@ -122,3 +122,8 @@ def row_tiles(n_rows: int, bytes_per_row: int, budget: int) -> list[slice]:
     """Runs of rows that each fit the budget, or hold a single row."""
     step = max(1, budget // max(bytes_per_row, 1))
     return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
+
+
+def by_position(matrices: Sequence[Array], widths: Sequence[int]) -> list[Array]:
+    """Views with a row for each position, of C-ordered matrices whose rows hold several."""
+    return [x.reshape(-1, width) for x, width in zip(matrices, widths, strict=True)]

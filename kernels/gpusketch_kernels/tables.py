@@ -66,6 +66,32 @@ class HadamardTables(Tables):
 
 
 @dataclass(frozen=True, eq=False)
+class PullBackTables(Tables):
+    """``Re(D H scatter(conj(g) ∘ z))``: a factor's gradient, for the product z of the `others` and its gradient g."""
+
+    others: HadamardTables
+    """With the whole product's scale, times this factor's gain. It may have no factors."""
+    signs: np.ndarray
+    picks: np.ndarray
+
+    @property
+    def length(self) -> int:
+        return ceil_power_of_two(self.signs.shape[1])
+
+    @cached_property
+    def folding(self) -> "HashTables":
+        """The scatter as a count sketch, which leaves the planes one after another."""
+        places = self.picks[:, None] + self.length * np.arange(len(self.signs), dtype=np.int32)
+        return HashTables((places.ravel(),), (np.ones(places.size, np.int8),), len(self.signs) * self.length)
+
+    @cached_property
+    def is_dealt(self) -> bool:
+        """Whether no run of `length` picks repeats a row, as holds for every drawn sketch."""
+        keys = np.arange(len(self.picks)) // self.length * self.length + self.picks
+        return bool(np.bincount(keys).max() == 1)
+
+
+@dataclass(frozen=True, eq=False)
 class HashTables(Tables):
     """``z = C_1 x'_1 ⊛ … ⊛ C_p x'_p``: the cyclic convolution of count sketches of ``x' = [gain · x, constant]``.
 
@@ -105,6 +131,10 @@ class HashTables(Tables):
     def factor(self, k: int) -> "HashTables":
         """The plain count sketch of one input."""
         return HashTables((self.buckets[k][: self.widths[k]],), (self.signs[k][: self.widths[k]],), self.m)
+
+    def gathering(self, k: int) -> "MonomialTables":
+        """The transpose of one factor's count sketch."""
+        return MonomialTables(self.buckets[k][None], self.signs[k], len(self.signs[k]), 1.0, 0.0)
 
     @cached_property
     def concatenated(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -148,6 +178,23 @@ class MonomialTables(Tables):
     m: int
     gain: float
     constant: float
+
+
+@dataclass(frozen=True, eq=False)
+class CorrelationTables(Tables):
+    """A factor's gradient: that of the tensor sketch, correlated with the other factors, read at its own buckets."""
+
+    mirrored: HashTables
+    """The other factors with their buckets negated, which turns convolution into correlation."""
+    gather: MonomialTables
+
+    @cached_property
+    def with_gradient(self) -> HashTables:
+        """The gradient as one more factor, whose hash changes nothing."""
+        own = self.mirrored
+        return HashTables(
+            (*own.buckets, np.arange(own.m, dtype=np.int32)), (*own.signs, np.ones(own.m, np.int8)), own.m
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,6 @@ import pytest
 import scipy.sparse
 
 import gpusketch as gs
-from gpusketch.sketches import sums
 from tests.truth import FAMILIES, apply, assert_close, matrix_of, normal
 
 every_family = pytest.mark.parametrize("make", FAMILIES.values(), ids=FAMILIES)
@@ -26,12 +25,12 @@ def test_summed_with_weights(backend, make, dims, rng):
 @every_family
 @pytest.mark.parametrize("gram", [True, False])
 def test_both_routes_give_one_sum(each_device, make, gram, small_workspace, monkeypatch, rng):
-    monkeypatch.setattr(sums, "sums_first", lambda *_: gram)
+    monkeypatch.setattr("gpusketch.sketches.base.fewest_rows_for_gram", lambda _: 0 if gram else np.inf)
     sketch, x, y = make((12, 20), 33), normal(rng, (2, 2, 40, 12)), normal(rng, (2, 2, 40, 20))
     assert_close(each_device.run(sketch.summed, x, y), apply(sketch, x, y).sum(-2))
 
 
-@pytest.mark.parametrize(("n_rows", "primitive"), [(784, "count_sketch"), (1, "tensor_sketch")])
+@pytest.mark.parametrize(("n_rows", "primitive"), [(784, "count_sketch"), (1, "pooled_tensor_sketch")])
 def test_many_rows_go_through_the_gram_matrix(n_rows, primitive):
     x = np.ones((n_rows, 512), "f4")
     assert [step.primitive for step in gs.explain(gs.TensorSketch((512, 512), 8192).summed, x, x).steps] == [primitive]

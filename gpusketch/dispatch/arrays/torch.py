@@ -24,7 +24,10 @@ def _plain(tensor: torch.Tensor) -> torch.Tensor:
     if tensor.layout != torch.strided:
         raise TypeError(f"sparse input must be SciPy's or CuPy's, got a tensor of layout {tensor.layout}")
     if tensor.requires_grad and torch.is_grad_enabled():
-        raise ValueError("gradients do not flow through this operation: pass tensor.detach()")
+        raise ValueError(
+            "gradients do not flow through this operation: pass tensor.detach(), "
+            "or for fitted features use a SketchLayer"
+        )
     return tensor.detach().resolve_conj().resolve_neg()
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from gpusketch.dispatch.check import Magnitudes, product_magnitudes, row_norms
 from gpusketch.dispatch.primitive import Primitive
 from gpusketch.reference import hadamard as reference
-from gpusketch_kernels.plan import Array, Layout, Limits, Plan
-from gpusketch_kernels.tables import HadamardTables, TransformTables
+from gpusketch_kernels.plan import Array, Device, Layout, Limits, Plan
+from gpusketch_kernels.tables import HadamardTables, PullBackTables, TransformTables
 
 
 class Transform(Primitive):
@@ -58,5 +58,36 @@ class HadamardProduct(Primitive):
         return product_magnitudes(tables, inputs, tables.scale * tables.planes ** (len(inputs) / 2))
 
 
+class HadamardPullBack(Primitive):
+    """Its inputs are the other factors, and then the gradient of the product."""
+
+    name = "hadamard_pull_back"
+
+    def applies(self, device: Device, tables: PullBackTables, real: np.dtype) -> bool:
+        from gpusketch_kernels.cuda.hadamard_pull_back import CudaHadamardPullBack
+
+        return device.limits is None or CudaHadamardPullBack.choose(tables, real, real, device.limits) is not None
+
+    def cpu_plan(self, tables: PullBackTables, layout: Layout) -> Plan:
+        from gpusketch_kernels.cpu.hadamard_pull_back import CpuHadamardPullBack
+
+        return CpuHadamardPullBack(layout.source)
+
+    def gpu_plan(self, tables: PullBackTables, layout: Layout, limits: Limits, preference: str) -> Plan:
+        from gpusketch_kernels.cuda.hadamard_pull_back import CudaHadamardPullBack
+
+        plan = CudaHadamardPullBack.choose(tables, layout.source, layout.target, limits)
+        assert plan is not None
+        return plan
+
+    def reference(self, tables: PullBackTables, inputs: Sequence[Array], terms: None, xp: Any) -> Array:
+        return reference.hadamard_pull_back(tables, inputs, xp)
+
+    def magnitudes(self, tables: PullBackTables, inputs: Sequence[np.ndarray], terms: Any) -> Magnitudes:
+        pile_up = max(1, (len(tables.picks) / tables.length) ** 0.5 / 32)
+        return Magnitudes(np.stack([row_norms(x) for x in inputs]), 2 * tables.others.scale * pile_up)
+
+
 transform = Transform()
+hadamard_pull_back = HadamardPullBack()
 hadamard_product = HadamardProduct()

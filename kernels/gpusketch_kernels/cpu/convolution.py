@@ -8,7 +8,7 @@ taken in pairs. If `length` is not m, it holds the whole linear convolution, whi
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -70,11 +70,18 @@ def _add_dense(addresses: Any, width: int, buckets: Any, signs: Any, signal: Any
 
 
 @helper
-def _deliver(signal: Any, length: int, rows: Any, matrix: int, queued: Any, stage: Any, addresses: Any) -> None:
-    """Through `stage`, because memory takes one row after another twice as fast as all of them at once."""
-    lanes, m = lanes_of(signal), rows[matrix, WIDTH]
-    for at in range((length - 1) * lanes, (m - 1) * lanes, -lanes):
+def _invert(signal: Any, m: int, tables: Any) -> None:
+    """From a mirrored product to the cyclic convolution."""
+    lanes, half = lanes_of(signal), len(tables.places) - 1
+    fft.transform(signal, half, tables.schedule, start_of(tables.roots), True)
+    for at in range((2 * half - 1) * lanes, (m - 1) * lanes, -lanes):
         store(signal, at - m * lanes, load(signal, at - m * lanes) + load(signal, at))
+
+
+@helper
+def _deliver(signal: Any, rows: Any, matrix: int, queued: Any, stage: Any, addresses: Any) -> None:
+    """Through `stage`, because memory takes one row after another faster than all of them at once."""
+    lanes, m = lanes_of(signal), rows[matrix, WIDTH]
     pitch = ((m + lanes - 1) // lanes | 1) * lanes  # an odd number of cache lines
     for lane in range(lanes):
         addresses[lane] = address_in(advance(stage, lane * pitch))
@@ -123,69 +130,148 @@ def _multiply_in(
             store_complex(product, 2 * k + 1, high)
 
 
+@helper
+def _take_factor(rows: Any, factor: int, queued: Any, m: int, tables: Any, space: Any) -> None:
+    """Multiplies one factor of the queued rows into the product. The last factor starts it, and the first ends it."""
+    offsets, lift, directions = tables.offsets, tables.lift, tables.directions
+    signal, spare, product = start_of(space.signal), start_of(space.spare), start_of(space.product)
+    factors, half, series, lanes = len(offsets) - 1, len(tables.places) - 1, len(directions) > 0, lanes_of(signal)
+    buckets, signs = (
+        advance(start_of(tables.buckets), offsets[factor]),
+        advance(start_of(tables.signs), offsets[factor]),
+    )
+    addresses = start_of(space.addresses)
+    clear(signal, 2 * half * lanes)
+    if rows[factor, INDEX_BYTES]:
+        for lane in range(len(queued)):
+            scatter_row(rows, factor, queued[lane], buckets, signs, advance(signal, lane), lanes)
+    else:
+        _point_at(addresses, rows, factor, queued, lanes)
+        _add_dense(addresses, rows[factor, WIDTH], buckets, signs, signal, spare)
+    gain, weight = splat(lift[0], lift), splat(factor == factors - 1, lift)
+    if series or lift[1] != 0:
+        along = weight
+        if series:
+            _point_at(addresses, rows, factors + 1, queued, lanes)
+            along, weight = _column(addresses, 0, spare), _column(addresses, 1 + factor, spare)
+        for n in range(m):
+            lifted = gain * load(signal, n * lanes)
+            store(signal, n * lanes, lifted - along * splat(directions[factor, n], lift) if series else lifted)
+        if lift[1] != 0:
+            at, sign = buckets[rows[factor, WIDTH]] * lanes, scalar(signs[rows[factor, WIDTH]], lift)
+            store(signal, at, load(signal, at) + splat(sign * lift[1], lift))
+        gain = splat(1, lift)
+    roots, gain = start_of(tables.roots), gain * splat(0.5 if factor else 0.25 / half, lift)
+    fft.transform(signal, half, tables.schedule, roots, False)
+    _multiply_in(signal, product, tables.places, roots, gain, weight, factor == factors - 1, factor == 0)
+
+
 @kernel
-def _convolve(
-    rows: np.ndarray,
-    queued: np.ndarray,
-    offsets: np.ndarray,
-    buckets: np.ndarray,
-    signs: np.ndarray,
-    lift: np.ndarray,
-    directions: np.ndarray,
-    schedule: np.ndarray,
-    places: np.ndarray,
-    roots: np.ndarray,
-    scratch: np.ndarray,
-    addresses: np.ndarray,
-) -> None:
-    factors, half, series = len(offsets) - 1, len(places) - 1, len(directions) > 0
-    signal, lanes, m = start_of(scratch), lanes_of(start_of(scratch)), rows[factors, WIDTH]
-    spare = advance(signal, 2 * half * lanes)
-    product, rows_at, terms_at = advance(spare, lanes * lanes), start_of(addresses), advance(start_of(addresses), lanes)
-    _point_at(terms_at, rows, factors + 1, queued, lanes)
+def _convolve(rows: np.ndarray, queued: np.ndarray, tables: Any, space: Any) -> None:
+    factors, signal = len(tables.offsets) - 1, start_of(space.signal)
     for factor in range(factors - 1, -1, -1):
-        own_buckets, own_signs = advance(start_of(buckets), offsets[factor]), advance(start_of(signs), offsets[factor])
-        clear(signal, 2 * half * lanes)
-        if rows[factor, INDEX_BYTES]:
-            for lane in range(len(queued)):
-                scatter_row(rows, factor, queued[lane], own_buckets, own_signs, advance(signal, lane), lanes)
-        else:
-            _point_at(rows_at, rows, factor, queued, lanes)
-            _add_dense(rows_at, rows[factor, WIDTH], own_buckets, own_signs, signal, spare)
-        gain, weight = splat(lift[0] / 2, lift), splat(factor == factors - 1, lift)
-        if series or lift[1] != 0:
-            along, weight = (
-                (_column(terms_at, 0, spare), _column(terms_at, 1 + factor, spare)) if series else (weight, weight)
-            )
-            for n in range(m):
-                lifted = splat(lift[0], lift) * load(signal, n * lanes)
-                store(signal, n * lanes, lifted - along * splat(directions[factor, n], lift) if series else lifted)
-            if lift[1] != 0:
-                at, sign = own_buckets[rows[factor, WIDTH]] * lanes, scalar(own_signs[rows[factor, WIDTH]], lift)
-                store(signal, at, load(signal, at) + splat(sign * lift[1], lift))
-            gain = splat(0.5, lift)
-        fft.transform(signal, half, schedule, start_of(roots), False)
-        gain = gain * splat(1 if factor else 0.5 / half, lift)
-        _multiply_in(signal, product, places, start_of(roots), gain, weight, factor == factors - 1, factor == 0)
-    fft.transform(signal, half, schedule, start_of(roots), True)
-    _deliver(signal, 2 * half, rows, factors, queued, product, rows_at)
+        _take_factor(rows, factor, queued, rows[factors, WIDTH], tables, space)
+    _invert(signal, rows[factors, WIDTH], tables)
+    _deliver(signal, rows, factors, queued, start_of(space.product), start_of(space.addresses))
+
+
+@kernel
+def _pool(rows: np.ndarray, queued: np.ndarray, target: int, tables: Any, space: Any, sums: np.ndarray) -> None:
+    """The sum of any number of rows, into row `target`. Each lane adds up its own, and they meet at the end."""
+    factors, signal, total = len(tables.offsets) - 1, start_of(space.signal), start_of(sums)
+    lanes, m, size = lanes_of(signal), rows[factors, WIDTH], 2 * (len(tables.places) - 1)
+    clear(total, size * lanes)
+    for first in range(0, len(queued), lanes):
+        group = queued[first : first + lanes]
+        for factor in range(factors - 1, -1, -1):
+            _take_factor(rows, factor, group, m, tables, space)
+        for i in range(lanes):
+            space.spare[0, i] = i < len(group)
+        is_own = load(start_of(space.spare), 0)
+        for at in range(0, size * lanes, lanes):
+            store(total, at, load(total, at) + is_own * load(signal, at))
+    _invert(total, m, tables)
+    out = row_of(rows, factors, target, signal)
+    for n in range(m):
+        value = total[n * lanes]
+        for i in range(1, lanes):
+            value += total[n * lanes + i]
+        out[n] = value
+
+
+@kernel
+def _correlate(
+    rows: np.ndarray, queued: np.ndarray, item: int, tables: Any, space: Any, buckets: Any, signs: Any, gathered: Any
+) -> None:
+    """Convolves any number of rows, and writes the columns `buckets`. All share row `item` of the last factor."""
+    last, signal, results = len(tables.offsets) - 2, start_of(space.signal), start_of(gathered[0])
+    lanes, m = lanes_of(signal), rows[last, WIDTH]
+    for first in range(0, len(queued), lanes):
+        group = queued[first : first + lanes]
+        if item < 0:  # each row has its own
+            _take_factor(rows, last, group, m, tables, space)
+        elif first == 0 or last > 1:  # a single other factor leaves this one's spectrum in place
+            space.addresses[-1] = item
+            _take_factor(rows, last, space.addresses[-1:], m, tables, space)
+        for factor in range(last - 1, -1, -1):
+            _take_factor(rows, factor, group, m, tables, space)
+        _invert(signal, m, tables)
+        for j in range(len(buckets)):
+            store(results, j * lanes, splat(signs[j], signal) * load(signal, buckets[j] * lanes))
+        _deliver(results, rows, last + 1, group, start_of(gathered[1]), start_of(space.addresses))
+
+
+class LaneTables(NamedTuple):
+    offsets: np.ndarray
+    buckets: np.ndarray
+    signs: np.ndarray
+    lift: np.ndarray
+    directions: np.ndarray
+    schedule: np.ndarray
+    places: np.ndarray
+    roots: np.ndarray
+
+
+class Space(NamedTuple):
+    """One thread's memory. All but `addresses` hold vectors."""
+
+    signal: np.ndarray
+    product: np.ndarray
+    spare: np.ndarray
+    addresses: np.ndarray
 
 
 class LaneConvolution:
+    """Each of its three methods gives a function for one thread."""
+
     def __init__(self, tables: HashTables, real: np.dtype, length: int) -> None:
         self.real, self.length = real, length
         self.capacity = VECTOR_BYTES // real.itemsize
-        places = fft.positions(length // 2)
-        self._constants = (
+        self._tables = LaneTables(
             *tables.concatenated,
             np.array([tables.gain, tables.constant], real),
             np.empty((0, 0), real) if tables.direction is None else tables.shifts()[1].astype(real),
             fft.passes(length // 2),
-            np.append(places, 0),
+            np.append(fft.positions(length // 2), 0),
             np.exp(-2j * np.pi * np.arange(length) / length).astype(complex_of(real)).view(real),
         )
 
-    def for_one_thread(self, n_rows: int) -> Convolve:
-        scratch = aligned_empty((2 * self.length + 3 * self.capacity, self.capacity), self.real)
-        addresses = np.empty(2 * self.capacity, np.int64)
-        return lambda rows, queued: _convolve(rows, queued, *self._constants, scratch, addresses)
+    def _vectors(self, count: int, buffers: int = 1) -> np.ndarray:
+        """With room for whole blocks of a transposition, and its padding."""
+        return aligned_empty((buffers, count + 2 * self.capacity + 1, self.capacity), self.real)
+
+    def _space(self) -> Space:
+        signal, product = self._vectors(self.length, 2)
+        return Space(signal, product, self._vectors(0)[0], np.empty(self.capacity + 1, np.int64))
+
+    def convolving(self, n_rows: int) -> Convolve:
+        space = self._space()
+        return lambda rows, queued: _convolve(rows, queued, self._tables, space)
+
+    def pooling(self) -> Callable[[np.ndarray, np.ndarray, int], None]:
+        space, sums = self._space(), self._vectors(self.length)
+        return lambda rows, queued, target: _pool(rows, queued, target, self._tables, space, sums)
+
+    def correlating(self, buckets: np.ndarray, signs: np.ndarray) -> Callable[[np.ndarray, np.ndarray, int], None]:
+        space, gathered = self._space(), self._vectors(len(buckets), 2)
+        return lambda rows, queued, item: _correlate(rows, queued, item, self._tables, space, buckets, signs, gathered)

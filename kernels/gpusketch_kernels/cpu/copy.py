@@ -9,6 +9,11 @@ BLOCK = 128
 
 
 def copy(target: np.ndarray, source: np.ndarray) -> None:
+    if target.ndim == 3 and len(target) and target[0].size >= BLOCK**2:
+        split_among_threads(
+            len(target), target[0].size, lambda start, stop: _copy_each(target[start:stop], source[start:stop])
+        )
+        return
     if target.ndim != 2:
         _convert(target, source)
         return
@@ -29,6 +34,11 @@ def copy(target: np.ndarray, source: np.ndarray) -> None:
                 _convert(target[block], source[block])
 
     split_among_threads(n_rows, n_columns, copy_rows)
+
+
+def _copy_each(targets: np.ndarray, sources: np.ndarray) -> None:
+    for target, source in zip(targets, sources, strict=True):
+        copy(target, source)
 
 
 def _is_columnar(matrix: np.ndarray) -> bool:

@@ -96,81 +96,74 @@ def _write_exact(lifted: Any, planes: int, direction: Any, along: float, across:
             out[i] = along * direction[i] + across * lifted[2 * i]
 
 
-@kernel
-def _hadamard_product(
-    rows: np.ndarray,
-    start: int,
-    stop: int,
-    planes: int,
-    m: int,
-    offsets: np.ndarray,
-    signs: np.ndarray,
-    picks: np.ndarray,
-    lift: np.ndarray,
-    direction: np.ndarray,
-    omitted: np.ndarray,
-    scratch: np.ndarray,
-) -> None:
-    """`rows` describes the inputs (one, if they are shared), the terms and the output."""
-    factors, sources, series = len(offsets) - 1, len(rows) - 2, len(direction) > 0
-    spectra = aligned_start_of(scratch)
+@helper
+def product_of_row(rows: Any, sources: int, row: int, constants: Any, spectra: Any, out: Any, width: int) -> None:
+    """`rows` describes the inputs (one, if they are shared) and then the terms. `constants` is a `RowProduct`'s."""
+    planes, m, offsets, signs, picks, lift, direction, omitted = constants
+    factors, terms = len(offsets) - 1, row_of(rows, sources, row, lift)
     lifted = advance(spectra, offsets[factors])
+    for factor in range(factors):
+        offset, length = offsets[factor], offsets[factor + 1] - offsets[factor]
+        if factor < sources:
+            x = row_of(rows, factor, row, lift)
+            _lift(x, rows[factor, WIDTH], lifted, length, planes, lift, direction, terms[0])
+        transform(lifted, advance(spectra, offset), length, advance(start_of(signs), offset), 1.0, planes == 2)
+    if width > m:
+        last = rows[sources, WIDTH] - 1
+        _write_exact(lifted, planes, direction, terms[last - 1], terms[last], advance(out, m))
+    first, weights = scalar(0 if len(direction) else 1, lift), advance(terms, 1)
+    if planes == 1:
+        _sample_real(spectra, start_of(picks), factors, weights, first, lift[2], omitted, out, m)
+    else:
+        _sample_complex(spectra, start_of(picks), factors, weights, first, lift[2], omitted, out, m)
+
+
+@kernel
+def _hadamard_product(rows: np.ndarray, start: int, stop: int, constants: Any, scratch: np.ndarray) -> None:
+    last = len(rows) - 1
     for row in range(start, stop):
-        terms = row_of(rows, sources, row, lift)
-        for factor in range(factors):
-            offset, length = offsets[factor], offsets[factor + 1] - offsets[factor]
-            if factor < sources:
-                _lift(
-                    row_of(rows, factor, row, lift),
-                    rows[factor, WIDTH],
-                    lifted,
-                    length,
-                    planes,
-                    lift,
-                    direction,
-                    terms[0],
-                )
-            transform(lifted, advance(spectra, offset), length, advance(start_of(signs), offset), 1.0, planes == 2)
-        out = row_of(rows, sources + 1, row, lift)
-        if rows[sources + 1, WIDTH] > m:
-            last = rows[sources, WIDTH] - 1
-            _write_exact(lifted, planes, direction, terms[last - 1], terms[last], advance(out, m))
-        first = scalar(0 if series else 1, lift)
-        if planes == 1:
-            _sample_real(spectra, start_of(picks), factors, advance(terms, 1), first, lift[2], omitted, out, m)
-        else:
-            _sample_complex(spectra, start_of(picks), factors, advance(terms, 1), first, lift[2], omitted, out, m)
+        out = row_of(rows, last, row, scratch)
+        product_of_row(rows, last - 1, row, constants, aligned_start_of(scratch), out, rows[last, WIDTH])
+
+
+class RowProduct:
+    """The tables, laid out for `product_of_row`."""
+
+    def __init__(self, tables: HadamardTables, planes: int, real: np.dtype) -> None:
+        factors, lengths = len(tables.signs), [max(length, MIN_LENGTH // planes) for length in tables.lengths]
+        starts = np.cumsum([0, *lengths])
+        signs = np.zeros((starts[-1], planes), np.int8)
+        for start, own in zip(starts, tables.signs, strict=False):
+            signs[start : start + own.shape[1]] = own.T
+        # Picks point into all spectra at once, and lie in the order of their use: a vector of each factor.
+        per_vector = VECTOR_BYTES // (real.itemsize * planes)
+        vectors = ceil_div(tables.picks.shape[1], per_vector)
+        picks = padded(tables.picks, vectors * per_vector) + starts[:-1, None]
+        self.constants = (
+            *(planes, tables.m, planes * starts, signs.ravel()),
+            picks.reshape(factors, vectors, per_vector).swapaxes(0, 1).ravel().astype(np.uint32),
+            np.array([tables.gain, tables.constant, tables.scale], real),
+            np.array(() if tables.direction is None else tables.direction, real),
+            padded(tables.omitted, tables.m + VECTOR_BYTES, real),
+        )
+        self.no_terms = np.broadcast_to(np.zeros(factors + 1, real), (2, factors + 1))
+        self.scratch_size = signs.size + planes * max(lengths, default=0) + VECTOR_BYTES
+        self.work_per_row = self.scratch_size + picks.size
 
 
 class CpuHadamardProduct(CpuPlan):
     name = "hadamard_product"
 
     def bind(self, cpu: Cpu, tables: HadamardTables) -> Run:
-        planes, factors, real = tables.planes, len(tables.signs), self.real
-        lengths = [max(length, MIN_LENGTH // planes) for length in tables.lengths]
-        starts = np.cumsum([0, *lengths])
-        offsets = planes * starts
-        signs = np.concatenate([padded(*each).T.ravel() for each in zip(tables.signs, lengths, strict=True)])
-        # Picks point into all spectra at once, and lie in the order of their use: a vector of each factor.
-        per_vector = VECTOR_BYTES // (real.itemsize * planes)
-        picks = padded(tables.picks, ceil_div(tables.picks.shape[1], per_vector) * per_vector) + starts[:-1, None]
-        picks = picks.reshape(factors, -1, per_vector).swapaxes(0, 1).ravel().astype(np.uint32)
-        lift = np.array([tables.gain, tables.constant, tables.scale], real)
-        direction = np.array(() if tables.direction is None else tables.direction, real)
-        omitted = padded(tables.omitted, tables.m + VECTOR_BYTES, real)
-        constants = planes, tables.m, offsets, signs, picks, lift, direction, omitted
-        no_terms = np.broadcast_to(np.zeros(factors + 1, real), (2, factors + 1))
-        scratch_size = int(offsets[-1]) + planes * max(lengths) + VECTOR_BYTES
-        work_per_row = scratch_size + picks.size
+        own = RowProduct(tables, tables.planes, self.real)
 
         def run(inputs: Sequence[np.ndarray], out: np.ndarray, terms: np.ndarray | None) -> None:
             sources = inputs[:1] if all(x is inputs[0] for x in inputs) else inputs
-            rows = describe_rows([*sources, no_terms if terms is None else terms, out])
+            rows = describe_rows([*sources, own.no_terms if terms is None else terms, out])
 
             def work(start: int, stop: int) -> None:
-                scratch = np.empty(scratch_size, real)
-                _hadamard_product(rows, start, stop, *constants, scratch)
+                _hadamard_product(rows, start, stop, own.constants, np.empty(own.scratch_size, self.real))
 
-            split_among_threads(len(out), work_per_row, work)
+            split_among_threads(len(out), own.work_per_row, work)
 
         return run

@@ -83,7 +83,7 @@ class LongConvolution:
             spectra = np.fft.rfft(tables.shifts()).astype(complex_of(real))
             self._shifts = np.concatenate([spectra.view(real).ravel(), np.zeros(16, real)])
 
-    def for_one_thread(self, n_rows: int) -> Convolve:
+    def convolving(self, n_rows: int) -> Convolve:
         import scipy.fft
 
         factors, m = len(self.tables.buckets), self.tables.m

@@ -159,7 +159,7 @@ class CpuTensorSketch(CpuPlan):
                 while start < stop:
                     start, queued = _expand_or_queue(rows, start, stop, *constants, *lists, queue)
                     if queued:
-                        convolve = convolve or route.for_one_thread(n_rows)
+                        convolve = convolve or route.convolving(n_rows)
                         convolve(rows, queue[:queued])
 
             split_among_threads(ceil_div(n_rows, group), group * convolution_cost(m, factors), work)

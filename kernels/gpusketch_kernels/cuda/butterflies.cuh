@@ -128,6 +128,14 @@ template <class In, int LOG_LENGTH, int LOG_VALUES> struct Team {
     for (int i = 0; i < VALUES; i += STEP) write_aligned<STEP>(row + (column_of(member, i) ^ skew), values + i);
   }
 
+  // The first round for a row that is in shared memory already. In must be Real.
+  static DEVICE void restart(Real* row, unsigned signs, int member) {
+    Real values[VALUES];
+#pragma unroll
+    for (int i = 0; i < VALUES; i += PACK) read_aligned<PACK>(values + i, row + column_of(member, i));
+    start(row, values, signs, member);
+  }
+
   // The other rounds, for all rows at once. Every thread of the block takes part.
   template <int THREADS> static DEVICE void finish(Real* rows, int count) {
     constexpr int FIRST = log_two(PACK);

@@ -55,10 +55,7 @@ fourier_features(const Matrices<In> inputs, const Matrices<Out> outputs, long lo
     Loading::template finish<THREADS>(tile, ROWS);
 #pragma unroll 1
     for (int stage = 1; stage < 3; ++stage) {
-      Real values[Row::VALUES];
-#pragma unroll
-      for (int i = 0; i < Row::VALUES; i += Row::PACK) read_aligned<Row::PACK>(values + i, own + Row::column_of(member, i));
-      Row::start(own, values, signs[stage * Row::SIZE + member], member);
+      Row::restart(own, signs[stage * Row::SIZE + member], member);
       Row::template finish<THREADS>(tile, ROWS);
     }
     const int count = row < n_rows ? smaller(Row::LENGTH, frequencies - first) : 0;

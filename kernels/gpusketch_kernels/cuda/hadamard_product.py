@@ -32,6 +32,10 @@ Step = Callable[[Sequence[Array], Array, Array | None, Array | None], None]
 """``step(inputs, out, terms, carried)``: multiplies some factors into the product so far."""
 
 
+def rows_per_block(row_bytes: int) -> int:
+    return min(32, floor_power_of_two(TILE_BYTES * 3 // 2 // row_bytes))
+
+
 @dataclass(frozen=True)
 class Fused:
     """Factors `first` to ``first + count - 1``, from input to product in one launch."""
@@ -56,7 +60,7 @@ class Fused:
 
     @property
     def rows_per_block(self) -> int:
-        return min(32, floor_power_of_two(TILE_BYTES * 3 // 2 // self.row_bytes))
+        return rows_per_block(self.row_bytes)
 
     @property
     def outputs_per_thread(self) -> int:
@@ -112,12 +116,12 @@ class Fused:
         picks = gpu.keep(padded(tables.picks[factors], samples, np.uint16))
         direction = _keep_direction(gpu, tables, self.team.length, self.team.real)
         constants = signs, picks, _scale(tables, self.first), tables.gain, tables.constant, direction
-        rows_per_block, first = self.rows_per_block, self.first
+        per_block, first = self.rows_per_block, self.first
         omitted = _keep_omitted(gpu, tables, first, self.team.real)
 
         def step(inputs: Sequence[Array], out: Array, terms: Array | None, carried: Array | None) -> None:
             n_rows = out.shape[0]
-            blocks, (out, exact) = ceil_div(n_rows, rows_per_block), _split_off_exact(tables, first, out)
+            blocks, (out, exact) = ceil_div(n_rows, per_block), _split_off_exact(tables, first, out)
             launch(blocks, inputs[sources], [out], n_rows, *constants, [terms], first, [carried], [exact], *omitted)
 
         return step

@@ -1,0 +1,69 @@
+"""Tensor sketches summed over positions, and their derivative. A row holds all positions of one item, in C order."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpusketch.dispatch.check import Magnitudes, row_norms
+from gpusketch.dispatch.primitive import Primitive
+from gpusketch.reference import hashing as reference
+from gpusketch_kernels.costs import lane_length
+from gpusketch_kernels.plan import Array, Device, Layout, Limits, Plan
+from gpusketch_kernels.tables import CorrelationTables, HashTables
+
+
+def has_pooling_kernels(device: Device, tables: HashTables) -> bool:
+    return device.limits is not None or lane_length(tables.m, len(tables.widths)) is not None
+
+
+def _length(tables: HashTables) -> int:
+    length = lane_length(tables.m, len(tables.widths))
+    assert length is not None
+    return length
+
+
+class PooledTensorSketch(Primitive):
+    name = "pooled_tensor_sketch"
+
+    def cpu_plan(self, tables: HashTables, layout: Layout) -> Plan:
+        from gpusketch_kernels.cpu.pooling import CpuPooledConvolution
+
+        return CpuPooledConvolution(layout.source, _length(tables))
+
+    def gpu_plan(self, tables: HashTables, layout: Layout, limits: Limits, preference: str) -> Plan:
+        from gpusketch_kernels.cuda.pooling import PooledConvolution
+
+        return PooledConvolution.choose(tables, layout, limits)
+
+    def reference(self, tables: HashTables, inputs: Sequence[Array], terms: None, xp: Any) -> Array:
+        return reference.pooled_tensor_sketch(tables, inputs, xp)
+
+    def magnitudes(self, tables: HashTables, inputs: Sequence[np.ndarray], terms: Any) -> Magnitudes:
+        return Magnitudes(np.stack([row_norms(x) for x in inputs]), tables.m**-0.5)
+
+
+class TensorSketchPullBack(Primitive):
+    """Its last input is the gradient of the sum."""
+
+    name = "tensor_sketch_pull_back"
+
+    def cpu_plan(self, tables: CorrelationTables, layout: Layout) -> Plan:
+        from gpusketch_kernels.cpu.pooling import CpuCorrelation
+
+        return CpuCorrelation(layout.source, _length(tables.with_gradient))
+
+    def gpu_plan(self, tables: CorrelationTables, layout: Layout, limits: Limits, preference: str) -> Plan:
+        from gpusketch_kernels.cuda.pooling import CudaCorrelation
+
+        return CudaCorrelation.choose(tables, layout, limits)
+
+    def reference(self, tables: CorrelationTables, inputs: Sequence[Array], terms: None, xp: Any) -> Array:
+        return reference.tensor_sketch_pull_back(tables, inputs, xp)
+
+    def magnitudes(self, tables: CorrelationTables, inputs: Sequence[np.ndarray], terms: Any) -> Magnitudes:
+        return Magnitudes(np.stack([row_norms(x) for x in inputs]), tables.mirrored.m**-0.5)
+
+
+pooled_tensor_sketch = PooledTensorSketch()
+tensor_sketch_pull_back = TensorSketchPullBack()

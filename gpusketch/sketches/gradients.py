@@ -1,0 +1,61 @@
+"""Derivatives. ``⟨S(x_1, …, x_p), z⟩`` is linear in each slot, so each one leaves a slot open and fills the rest."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpusketch.dispatch.batches import matrices, take
+from gpusketch.dispatch.operands import float_type, shared_kind
+from gpusketch.dispatch.primitive import as_dense
+from gpusketch.dispatch.ranges import traced
+from gpusketch.sketches.sums import unit_rows
+from gpusketch_kernels.dtypes import accumulator
+from gpusketch_kernels.plan import Array, Device, row_tiles
+
+if TYPE_CHECKING:
+    from gpusketch.sketches.base import Sketch
+
+
+@traced
+def pull_back(
+    sketch: "Sketch", form: str, slot: int, arrays: Sequence[Any], shape: tuple[int, ...], dtype: np.dtype
+) -> Any:
+    """The gradient of input `slot`, which has this `shape`, from the other inputs and then the result's gradient.
+
+    `form` names the forward call: "rows", "summed" or "tensor". That has checked the shapes.
+    """
+    kind = shared_kind(arrays)
+    with kind.activate(), np.errstate(over="ignore", invalid="ignore"):
+        result, device = kind.empty(shape, dtype), kind.device
+        (*others, z), out = map(kind.view, arrays), kind.view(result)
+        if not out.size:
+            return result
+        if form == "rows":
+            for (*rows, gradient), written in matrices(device, [*others, z], out):
+                sketch.pull_back_rows(device, slot, rows, gradient, written)
+        elif form == "summed":
+            items = [x.reshape(-1, *x.shape[-2:]) for x in (*others, out)]
+            sketch.pull_back_sums(device, slot, items[:-1], z.reshape(-1, sketch.m), items[-1])
+        else:
+            sketch.pull_back_tensors(device, z.reshape(-1, sketch.m), out.reshape(-1, prod(sketch.dims)))
+    return result
+
+
+def pull_back_sums_by_rows(
+    sketch: "Sketch", device: Device, slot: int, others: Sequence[Array], z: Array, out: Array
+) -> None:
+    for item in range(out.shape[0]):
+        repeated = device.xp.broadcast_to(z[item], (out.shape[1], sketch.m))
+        sketch.pull_back_rows(device, slot, take(others, item), repeated, out[item])
+
+
+def pull_back_tensors_by_slices(sketch: "Sketch", device: Device, z: Array, out: Array) -> None:
+    """Row (i, j) of the tensor is the derivative for the last factor, at ``e_i ⊗ e_j``."""
+    xp, leading, real = device.xp, sketch.dims[:-1], accumulator(float_type(z.dtype), out.dtype)
+    slices = out.reshape(out.shape[0], prod(leading), sketch.dims[-1])
+    for run in row_tiles(prod(leading), sum(leading) * real.itemsize, device.workspace_bytes):
+        units = [as_dense(device, unit, real) for unit in unit_rows(run, leading, real, xp)]
+        repeated = [xp.broadcast_to(unit, (out.shape[0], *unit.shape)) for unit in units]
+        sketch.pull_back_sums(device, len(leading), repeated, z, slices[:, run])

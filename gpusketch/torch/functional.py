@@ -1,0 +1,210 @@
+"""Each call of a sketch, on tensors that torch is recording. All of it can be traced by torch.compile.
+
+Where these functions take a sketch, a layer will do: it has the same few attributes.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C._functorch import is_functorch_wrapped_tensor
+from torch.autograd.forward_ad import unpack_dual
+
+from gpusketch.torch.operators import WHOLE, Form, contract
+
+# Gram matrices are formed for this many entries at a time.
+GRAM_ENTRIES = 1 << 24
+
+
+def is_recorded(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Otherwise the call goes straight to the kernels, which is several times cheaper."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() or torch.jit.is_tracing():
+        return True
+    for x in (*args, *kwargs.values()):
+        if isinstance(x, Tensor) and (is_differentiated(x) or x.is_meta or (name == "summed" and is_autocast(x))):
+            return True
+    return False
+
+
+def is_differentiated(x: Tensor) -> bool:
+    """By autograd in either mode, or by one of `torch.func`'s transforms, among which is vmap."""
+    if x.requires_grad and torch.is_grad_enabled():
+        return True
+    if torch.compiler.is_compiling():
+        return False
+    return is_functorch_wrapped_tensor(x) or unpack_dual(x).tangent is not None
+
+
+def is_autocast(x: Tensor) -> bool:
+    return not x.is_meta and torch.is_autocast_enabled(x.device.type)
+
+
+def without_autocast(x: Tensor) -> Any:
+    return torch.autocast("cpu" if x.is_meta else x.device.type, enabled=False)
+
+
+def widened(x: Tensor) -> Tensor:
+    return x.to(torch.promote_types(result_type([x]), torch.float32))
+
+
+def result_type(tensors: Sequence[Tensor]) -> torch.dtype:
+    """The library's rule, in terms that torch.compile can follow."""
+    if any(x.is_complex() for x in tensors):
+        raise TypeError("input must hold real numbers, got a complex tensor")
+    floats = [
+        x.dtype if x.is_floating_point() else torch.float32 if x.element_size() <= 2 else torch.float64 for x in tensors
+    ]
+    return reduce(torch.promote_types, floats)
+
+
+def _form(name: str, source: Any, offset: int = WHOLE, width: int = 0) -> Form:
+    return (
+        Form(name, source.tables, 0)
+        if isinstance(source, torch.nn.Module)
+        else Form(name, None, source.handle, offset, width)
+    )
+
+
+def _type_name(dtype: Any, out: Tensor | None = None) -> str | None:
+    dtype = out.dtype if dtype is None and out is not None else dtype
+    return None if dtype is None else dtype.__name__ if isinstance(dtype, type) else str(dtype)
+
+
+def _into(out: Tensor | None, result: Tensor) -> Tensor:
+    if out is not None and out.shape != result.shape:
+        raise ValueError(f"out must have shape {tuple(result.shape)}, got {tuple(out.shape)}")
+    return result if out is None else out.copy_(result)
+
+
+def _require_inputs(arrays: Sequence[Any], widths: Sequence[int], axis: int = -1) -> None:
+    """The operator would check this too, but shapes are worked out before it runs."""
+    if len(arrays) != len(widths):
+        raise TypeError(f"this sketch takes {len(widths)} input(s), one for each factor, got {len(arrays)}")
+    for position, (x, width) in enumerate(zip(arrays, widths, strict=True)):
+        if not isinstance(x, Tensor):
+            raise TypeError(f"all inputs must be of one kind on one device, got a torch tensor and {type(x).__name__}")
+        if x.shape[axis] != width:
+            raise ValueError(f"input {position} must have width {width} along axis {axis}, got {x.shape[axis]}")
+
+
+def each_view(tensors: Sequence[Tensor], view: Callable[[Tensor], Tensor]) -> list[Tensor]:
+    """A tensor that is passed twice stays one, which is how kernels know to read it once."""
+    first = view(tensors[0])
+    return [first if x is tensors[0] else view(x) for x in tensors]
+
+
+def axis_last(tensors: Sequence[Tensor], axis: int) -> list[Tensor]:
+    return each_view(tensors, lambda x: x.movedim(axis, -1))
+
+
+def sketch(
+    source: Any, *factors: Tensor, axis: int = -1, out: Any = None, dtype: Any = None, offset: int | None = None
+) -> Tensor:
+    if offset is not None and offset < 0:
+        raise ValueError(f"offset must be at least 0, got {offset}")
+    _require_inputs(factors, source.dims if offset is None else [factors[0].shape[axis], *source.dims[1:]], axis)
+    rows = axis_last(factors, axis)
+    form = _form("rows", source) if offset is None else _form("rows", source, offset, rows[0].shape[-1])
+    result = contract(form, rows, len(rows), [*rows[0].shape[:-1], source.m], _type_name(dtype, out))
+    return _into(out, result.movedim(-1, axis))
+
+
+def adjoint(source: Any, z: Tensor, *, axis: int = -1, out: Any = None, dtype: Any = None) -> Tensor:
+    if len(source.dims) > 1:
+        raise TypeError(f"only a sketch with one factor has an adjoint, and this one has {len(source.dims)}")
+    _require_inputs([z], [source.m], axis)
+    rows = z.movedim(axis, -1)
+    result = contract(_form("rows", source), [rows], 0, [*rows.shape[:-1], *source.dims], _type_name(dtype, out))
+    return _into(out, result.movedim(-1, axis))
+
+
+def apply_tensor(source: Any, tensor: Tensor, *, out: Any = None, dtype: Any = None) -> Tensor:
+    order = len(source.dims)
+    if tuple(tensor.shape[-order:]) != source.dims:
+        raise ValueError(f"the tensor's shape must end in {source.dims}, got {tuple(tensor.shape)}")
+    form = _form("tensor" if order > 1 else "rows", source)
+    return _into(out, contract(form, [tensor], 1, [*tensor.shape[:-order], source.m], _type_name(dtype, out)))
+
+
+def fwht(x: Tensor, axis: int = -1, *, out: Any = None, dtype: Any = None) -> Tensor:
+    rows = x.movedim(axis, -1)
+    return _into(out, contract(Form("fwht"), [rows], 1, rows.shape, _type_name(dtype, out)).movedim(-1, axis))
+
+
+def face_split(a: Tensor, b: Tensor, *, out: Any = None, dtype: Any = None) -> Tensor:
+    require_same_batch([a, b])
+    product = (a[..., :, None] * b[..., None, :]).flatten(-2)
+    return _into(
+        out, product if dtype is None else product.to(getattr(torch, str(_type_name(dtype)).removeprefix("torch.")))
+    )
+
+
+def require_same_batch(rows: Sequence[Tensor], axis: int = -1) -> None:
+    for x in rows:
+        if x.shape[:-1] != rows[0].shape[:-1]:
+            raise ValueError(
+                f"inputs must agree in shape apart from axis {axis}, "
+                f"got {tuple(rows[0].shape[:-1])} and {tuple(x.shape[:-1])}"
+            )
+
+
+def summed(source: Any, *factors: Tensor, weights: Any = None, out: Any = None, dtype: Any = None) -> Tensor:
+    """Under autocast the result is at least float32, as that of `torch.sum` is."""
+    _require_inputs(factors, source.dims)
+    require_same_batch(factors)
+    first, *others = factors
+    if first.dim() < 2:
+        raise ValueError("summed takes inputs of shape (..., n, d), got one dimension")
+    given = torch.promote_types(result_type(factors), torch.float32) if is_autocast(first) else result_type(factors)
+    name = _type_name(dtype, out) or str(given)
+    if weights is not None:
+        if weights.shape not in (first.shape[:-1], first.shape[-2:-1]):
+            raise ValueError(
+                f"weights must be a dense array of shape {tuple(first.shape[:-1])}, got shape {tuple(weights.shape)}"
+            )
+        first = widened(first) * widened(weights)[..., None]
+    if not others:
+        return sketch(source, widened(first).sum(-2), out=out, dtype=name)
+    if first.shape[-2] < source.gram_rows or not first.numel():
+        return _into(
+            out, contract(_form("summed", source), [first, *others], len(factors), [*first.shape[:-2], source.m], name)
+        )
+    # torch's own products run on its own threads and streams, and its autograd stores only their inputs.
+    step, stacks = (
+        max(1, GRAM_ENTRIES // (source.dims[0] * source.dims[1])),
+        [x.reshape(-1, *x.shape[-2:]) for x in (first, *others)],
+    )
+    with without_autocast(first):
+        parts = [
+            apply_tensor(source, _gram(x, x if others[0] is first else y), dtype=name)
+            for x, y in zip(stacks[0].split(step), stacks[1].split(step), strict=True)
+        ]
+    return _into(out, (parts[0] if len(parts) == 1 else torch.cat(parts)).reshape(*first.shape[:-2], source.m))
+
+
+class _SelfGram(torch.autograd.Function):
+    """``xᵀx``, whose backward pass is one product where autograd would do two."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x: Tensor) -> Tensor:
+        return x.mT @ x
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return ((gradient + gradient.mT) @ ctx.saved_tensors[0].mT).mT
+
+
+def _gram(x: Tensor, y: Tensor) -> Tensor:
+    has_tangent = not torch.compiler.is_compiling() and torch.autograd.forward_ad._current_level >= 0
+    if x is y and not has_tangent:
+        return _SelfGram.apply(widened(x))
+    x, y = widened(x), widened(y)
+    return x.mT @ y if x.dtype == y.dtype else x.double().mT @ y.double()

@@ -1,0 +1,186 @@
+"""Modules that keep a sketch in a buffer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gpusketch.arguments import one_of, whole_number
+from gpusketch.features.feature_map import FeatureMap
+from gpusketch.features.polynomial_fit import PLAIN_METHODS
+from gpusketch.sketches.base import Sketch
+from gpusketch.torch import functional
+from gpusketch.torch.buffers import Source, packed, unpacked
+from gpusketch.torch.features import Steps, fused_features
+
+# Added under both roots of `normalize`. It bounds their slopes by 1e4, and moves no value above 1e-4 by 0.01%.
+ROOT_EPSILON = 1e-8
+
+
+class _TableModule(nn.Module):
+    tables: Tensor
+
+    def __init__(self, source: Source) -> None:
+        super().__init__()
+        self.register_buffer("tables", packed(source))
+        self._describe(source)
+
+    def _describe(self, source: Source) -> None:
+        """Plain attributes for `forward`, since torch.compile cannot look inside the buffer."""
+        self.dims, self.m = _shape_of(source)
+        self.gram_rows = source.gram_rows if isinstance(source, Sketch) else 0
+        self._steps = None if isinstance(source, Sketch) else Steps.of(source)
+
+    @property
+    def sketch(self) -> Source:
+        """What the buffer holds now."""
+        return unpacked(self.tables)
+
+    def _load_from_state_dict(
+        self, state: Any, prefix: str, metadata: Any, strict: Any, missing: Any, unexpected: Any, errors: list[str]
+    ) -> None:
+        if (tables := state.get(f"{prefix}tables")) is not None:
+            source = unpacked(tables)
+            if _shape_of(source) != (self.dims, self.m) or isinstance(source, Sketch) != (self._steps is None):
+                errors.append(
+                    "size mismatch for {}tables: they map {} to {}, and this layer {} to {}".format(
+                        prefix, *_shape_of(source), self.dims, self.m
+                    )
+                )
+                return
+            if tables.shape != self.tables.shape or self.tables.is_inference():
+                self.tables = self.tables.new_empty(tables.shape)
+            self._describe(source)
+        super()._load_from_state_dict(state, prefix, metadata, strict, missing, unexpected, errors)
+
+    def _require_channels(self, inputs: Sequence[Tensor], dim: int) -> None:
+        if len(inputs) != len(self.dims):
+            raise TypeError(f"{type(self).__name__} takes {len(self.dims)} input(s), got {len(inputs)}")
+        for position, (x, channels) in enumerate(zip(inputs, self.dims, strict=True)):
+            if not -x.dim() <= dim < x.dim() or x.shape[dim] != channels:
+                raise ValueError(
+                    f"input {position} must have {channels} channels in dimension {dim}, got shape {tuple(x.shape)}"
+                )
+
+    def extra_repr(self) -> str:
+        return f"dims={self.dims}, out_features={self.m}"
+
+
+def _shape_of(source: Source) -> tuple[tuple[int, ...], int]:
+    return source.dims if isinstance(source, Sketch) else (source.d,), source.m
+
+
+class SketchLayer(_TableModule):
+    """Any sketch or fitted feature estimator as a differentiable layer, along the last dimension.
+
+    >>> import torch, gpusketch as gs
+    >>> from gpusketch.torch import SketchLayer
+    >>> SketchLayer(gs.TensorSRHT((8, 4), 32))(torch.ones(5, 8), torch.ones(5, 4)).shape
+    torch.Size([5, 32])
+    """
+
+    def __init__(self, sketch: Any) -> None:
+        source = getattr(sketch, "map_", sketch)
+        if not isinstance(source, Sketch | FeatureMap):
+            raise TypeError(f"SketchLayer takes a sketch or a fitted feature estimator of gpusketch, got {sketch!r}")
+        super().__init__(source)
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        self._require_channels(inputs, -1)
+        if self._steps is None:
+            return functional.sketch(self, *inputs)
+        x = functional.widened(inputs[0])
+        if not functional.is_differentiated(x):
+            return fused_features(x, self.tables, self.m)
+        with functional.without_autocast(x):
+            return self._steps(x, self.tables)
+
+
+class CompactMultilinearPooling(_TableModule):
+    """The sketch of ``x_1 ⊗ … ⊗ x_p`` at each position, pooled over the positions.
+
+    Parameters
+    ----------
+    dims : tuple of int
+        The channels of each input.
+    out_features : int
+    pool : "sum", "mean" or None
+        Over every dimension but the batch's, which is the first, and the channels'. None keeps the positions.
+    normalize : bool
+        Whether to apply the signed square root, and scale each vector to unit length.
+    channel_dim : int
+        With 0, there is no batch dimension.
+    method : "tensor_sketch", "tensor_srht", "projection" or "recursive"
+    seed : int, optional
+        By default one is drawn from torch's generator.
+    """
+
+    def __init__(
+        self,
+        dims: Sequence[int],
+        out_features: int,
+        pool: str | None = "sum",
+        normalize: bool = False,
+        channel_dim: int = 1,
+        method: str = "tensor_sketch",
+        seed: int | None = None,
+    ) -> None:
+        family, m = PLAIN_METHODS[one_of("method", method, PLAIN_METHODS)], whole_number("out_features", out_features)
+        super().__init__(family(dims, m, int(torch.randint(2**62, (), device="cpu")) if seed is None else seed))
+        self.pool, self.normalize = (
+            one_of("pool", pool, ("sum", "mean", None)),
+            one_of("normalize", normalize, (True, False)),
+        )
+        self.channel_dim = whole_number("channel_dim", channel_dim, least=-64)
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        """The result has the inputs' type. Under autocast, a pooled one is at least float32."""
+        inputs = inputs * len(self.dims) if len(inputs) == 1 else inputs
+        self._require_channels(inputs, self.channel_dim)
+        rows = functional.axis_last(inputs, self.channel_dim)
+        functional.require_same_batch(rows, self.channel_dim)
+        if self.pool is None and not self.normalize:
+            return functional.sketch(self, *rows).movedim(-1, self.channel_dim)
+        given = functional.result_type(inputs)
+        wide = torch.promote_types(given, torch.float32)
+        if self.pool is None:
+            return _normalized(functional.sketch(self, *rows, dtype=wide)).to(given).movedim(-1, self.channel_dim)
+        batch = 0 if self.channel_dim % rows[0].dim() == 0 else 1
+        flat = functional.each_view(rows, lambda x: x.unsqueeze(-2).flatten(batch, -2))
+        z = functional.summed(self, *flat, dtype=wide)
+        z = z / flat[0].shape[-2] if self.pool == "mean" else z
+        z = _normalized(z) if self.normalize else z
+        return z if functional.is_autocast(z) else z.to(given)
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, pool={self.pool!r}, normalize={self.normalize}, channel_dim={self.channel_dim}"
+
+
+def _normalized(z: Tensor) -> Tensor:
+    roots = z * (z.abs() + ROOT_EPSILON).rsqrt()
+    return roots * (roots.square().sum(-1, keepdim=True) + ROOT_EPSILON).rsqrt()
+
+
+class CompactBilinearPooling(CompactMultilinearPooling):
+    """`CompactMultilinearPooling` of two inputs: ``layer(x, y)``, or ``layer(x)`` for x with itself.
+
+    >>> import torch
+    >>> from gpusketch.torch import CompactBilinearPooling
+    >>> CompactBilinearPooling(512, 512, 8192, normalize=True)(torch.rand(2, 512, 7, 7)).shape
+    torch.Size([2, 8192])
+    """
+
+    def __init__(
+        self,
+        in1: int,
+        in2: int,
+        out_features: int,
+        pool: str | None = "sum",
+        normalize: bool = False,
+        channel_dim: int = 1,
+        method: str = "tensor_sketch",
+        seed: int | None = None,
+    ) -> None:
+        dims = whole_number("in1", in1), whole_number("in2", in2)
+        super().__init__(dims, out_features, pool, normalize, channel_dim, method, seed)

@@ -1,0 +1,97 @@
+"""The derivative of a Hadamard product with respect to its last factor, on the CPU, a row at a time.
+
+    x' = Re(D H scatter(scale · conj(g) ∘ Π_others (H D_k x_k)[picks_k]))
+
+The other factors are transformed again, as in the forward kernel: nothing was stored.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpusketch_kernels.cpu.butterflies import MIN_LENGTH, transform
+from gpusketch_kernels.cpu.device import Cpu
+from gpusketch_kernels.cpu.hadamard_product import RowProduct, product_of_row
+from gpusketch_kernels.cpu.launch import WIDTH, CpuPlan, describe_rows, row_of
+from gpusketch_kernels.cpu.simd import VECTOR_BYTES, advance, aligned_start_of, clear, helper, kernel, start_of
+from gpusketch_kernels.cpu.threads import split_among_threads
+from gpusketch_kernels.plan import Run
+from gpusketch_kernels.tables import PullBackTables
+
+
+@helper
+def _scatter(gradient: Any, m: int, product: Any, picks: Any, planes: int, sums: Any) -> None:
+    if planes == 1:
+        for j in range(m):
+            sums[picks[j]] += gradient[j] * product[j]
+        return
+    for j in range(m // 2):
+        real, imaginary, at = gradient[2 * j], gradient[2 * j + 1], 2 * picks[j]
+        sums[at] += real * product[2 * j] + imaginary * product[2 * j + 1]
+        sums[at + 1] += real * product[2 * j + 1] - imaginary * product[2 * j]
+    if m % 2:
+        at = 2 * picks[m // 2]
+        sums[at] += gradient[m - 1] * product[m - 1]
+        sums[at + 1] += gradient[m - 1] * product[m]
+
+
+@kernel
+def _pull_back(
+    rows: np.ndarray,
+    start: int,
+    stop: int,
+    others: Any,
+    length: int,
+    picks: np.ndarray,
+    signs: np.ndarray,
+    scratch: np.ndarray,
+    sums_space: np.ndarray,
+    product: np.ndarray,
+) -> None:
+    """`rows` describes the other inputs, unused terms, the gradient of the sketch, and the output."""
+    sources, planes, sums = len(rows) - 3, len(signs), aligned_start_of(sums_space)
+    for row in range(start, stop):
+        product_of_row(rows, sources, row, others, aligned_start_of(scratch), start_of(product), len(product))
+        clear(sums, length)
+        _scatter(
+            row_of(rows, sources + 1, row, signs),
+            rows[sources + 1, WIDTH],
+            start_of(product),
+            start_of(picks),
+            planes,
+            sums,
+        )
+        transform(sums, sums, length, None, 1.0, planes == 2)
+        out, real, imaginary = (
+            row_of(rows, sources + 2, row, signs),
+            start_of(signs),
+            advance(start_of(signs), signs.shape[1]),
+        )
+        if planes == 1:
+            for i in range(signs.shape[1]):
+                out[i] = real[i] * sums[i]
+        else:
+            for i in range(signs.shape[1]):
+                out[i] = real[i] * sums[2 * i] - imaginary[i] * sums[2 * i + 1]
+
+
+class CpuHadamardPullBack(CpuPlan):
+    name = "hadamard_pull_back"
+
+    def bind(self, cpu: Cpu, tables: PullBackTables) -> Run:
+        own, real = tables.others, self.real
+        others, planes = RowProduct(own, len(tables.signs), real), len(tables.signs)
+        length = max(planes * tables.length, MIN_LENGTH)
+        constants = others.constants, length, tables.picks.astype(np.uint32), tables.signs.astype(real)
+        sizes = others.scratch_size, length + VECTOR_BYTES, planes * len(tables.picks)
+
+        def run(inputs: Sequence[np.ndarray], out: np.ndarray, _: None) -> None:
+            rows = describe_rows([*inputs[:-1], others.no_terms, inputs[-1], out])
+
+            def work(start: int, stop: int) -> None:
+                _pull_back(rows, start, stop, *constants, *(np.empty(size, real) for size in sizes))
+
+            split_among_threads(len(out), others.work_per_row + sum(sizes), work)
+
+        return run
