@@ -33,6 +33,7 @@ def _backend_fixture(*names):
 backend = _backend_fixture("numpy", "torch", "cuda", "triton", "torch-cuda")
 each_kernel = _backend_fixture("numpy", "cuda", "triton")
 each_device = _backend_fixture("numpy", "cuda")
+each_library = _backend_fixture("numpy", "torch", "cuda", "torch-cuda")
 gpu_backend = _backend_fixture("cuda", "triton", "torch-cuda")
 cuda = _backend_fixture("cuda")
 

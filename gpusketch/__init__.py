@@ -8,6 +8,10 @@ from gpusketch.dispatch.check import KernelMismatchError
 from gpusketch.dispatch.config import config_context, set_config
 from gpusketch.dispatch.explain import explain
 from gpusketch.io.saving import load, save
+from gpusketch.linalg.compressed import compressed_matmul
+from gpusketch.linalg.least_squares import lstsq
+from gpusketch.linalg.products import sampled_matmul, top_inner_products
+from gpusketch.linalg.sparsify import min_draws, sparsify
 from gpusketch.sketches.bounds import min_components
 from gpusketch.sketches.fwht import fwht
 from gpusketch.sketches.hadamard import SRHT, TensorSRHT
@@ -35,15 +39,21 @@ __all__ = [
     "TensorRandomProjection",
     "TensorSRHT",
     "TensorSketch",
+    "compressed_matmul",
     "config_context",
     "explain",
     "face_split",
     "fwht",
     "load",
+    "lstsq",
     "min_components",
+    "min_draws",
+    "sampled_matmul",
     "save",
     "set_config",
+    "sparsify",
     "testing",
+    "top_inner_products",
 ]
 
 # Importing scikit-learn takes about a second, so the estimators wait until they are asked for.

@@ -31,11 +31,7 @@ class Inputs:
 
     def sparse(self, n_rows: int, width: int) -> Any:
         matrix = scipy.sparse.random_array((n_rows, width), density=0.02, dtype=accumulator(self.dtype), rng=0).tocsr()
-        if self.device.limits is None:
-            return matrix
-        from cupyx.scipy.sparse import csr_matrix
-
-        return csr_matrix(matrix)
+        return self.device.matrix(matrix)
 
 
 def _power(sketch: Any, x: Any, method: str = "__call__") -> Any:
@@ -76,6 +72,8 @@ CASES: dict[str, Case] = {
     "TensorSketch, pooled": lambda new: _power(gs.TensorSketch((900, 900), 64, 0), new.dense(20, 900), "summed"),
     "TensorSketch, backward": lambda new: _backward(gs.TensorSketch((90, 70), 128, 0), new),
     "TensorSRHT, backward": lambda new: _backward(gs.TensorSRHT((500, 300), 1500, 0), new),
+    "sparsify": lambda new: gs.sparsify(new.dense(9, 700), density=0.2, seed=0),
+    "sparsify, sparse": lambda new: gs.sparsify(new.sparse(9, 9000), 500, seed=0),
     "exact features": lambda new: _features(new.dense(9, 10), degree=3),
     "RBF": lambda new: gs.RBFSketch(0.5, 601, 0).fit_transform(new.sparse(5, 200)),
     "RBF, long": lambda new: gs.RBFSketch(0.5, 64, 0).fit_transform(new.dense(2, 17_000)),

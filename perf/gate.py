@@ -44,7 +44,7 @@ def steps(rehearse: bool) -> list[Step]:
         ),
         sanitizer("memcheck"),
         *[sanitizer("racecheck")] * (not rehearse),
-        Step("benchmarks", [*python, "perf.gpu", "--seconds", "18", *flag], 200, ("torch",)),
+        Step("benchmarks", [*python, "perf.gpu", "--seconds", "15", *flag], 200, ("torch",)),
         Step("ncu", [*python, "perf.nsight", "compute", *flag], 45, () if rehearse else ("ncu",)),
     ]
 

@@ -17,8 +17,9 @@ import numpy as np
 from scipy.stats import gmean
 
 import gpusketch as gs
-from gpusketch.bench import contests
+from gpusketch.bench import contests, matrices
 from gpusketch.bench.arena import Arena, Contest
+from gpusketch.bench.pooling import pooling as pooling_contest
 from gpusketch.bench.timing import duration
 from gpusketch_kernels.dtypes import FLOAT32, bfloat16
 from perf.machine import Machine
@@ -149,6 +150,30 @@ def features(run: Run) -> Table:
     return table
 
 
+def pooling(run: Run) -> Table:
+    table, shapes = (
+        Speedups("Pooling, forward plus backward, batch 32"),
+        product(((512, 28), (2048, 7), (2048, 14)), (8192, 16000)),
+    )
+    with run.machine.tensors_on_gpu():
+        for (channels, side), m in run.within_time(shapes):
+            sizes = map(run.machine.scaled, (32, channels, side, m))
+            targets = {"FFT": 20 if channels == 512 else 2, "Gram": 2}
+            table.race(pooling_contest(run.arena, *sizes), targets, f"{channels} x {side} x {side} to {m}")
+    return table
+
+
+def matrix_algorithms(run: Run) -> Table:
+    table, side = Speedups("Matrix algorithms"), run.machine.scaled(16384, 8)
+    contest = matrices.sparsify(run.arena, a := run.arena.random(side, side), 0.05, solves=False)
+    contest.peers["four reads at copy speed"] = run.arena.copy_of(4 * a.nbytes)
+    table.race(contest, {"torch": 5, "four": 1}, "16384 x 16384 to 5%")
+    rows = np.random.default_rng(0).standard_normal((run.machine.scaled(200_000, 40), run.machine.scaled(501, 4)))
+    tall, b = (run.machine.gpu.matrix(part.copy()) for part in (rows[:, 1:], rows[:, 0]))
+    table.race(matrices.lstsq(run.arena, tall, b), {"": 2}, "200,000 x 500")
+    return table
+
+
 def streaming(run: Run) -> Table:
     table, gpu = Speedups("Host data through the GPU, d = 784, m = 4096"), run.machine.gpu
     x = gpu.download(run.arena.random(run.rows(1024), 784))
@@ -171,7 +196,7 @@ def launch_cost(run: Run) -> Table:
     return table
 
 
-SECTIONS = [tensor_srht, fwht, tensor_sketch, tall, features, streaming, launch_cost]
+SECTIONS = [tensor_srht, fwht, tensor_sketch, tall, features, pooling, matrix_algorithms, streaming, launch_cost]
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """The GPU that a benchmark runs on: a real one, or for a rehearsal the emulator."""
 
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -33,6 +34,13 @@ class Machine:
 
     def scaled(self, size: int, rehearsed: int = 2) -> int:
         return rehearsed if self.is_rehearsal else size
+
+    def tensors_on_gpu(self) -> Any:
+        if not self.is_rehearsal:
+            return nullcontext()
+        from tests.emulator.torch import cpu_tensors_as_cuda
+
+        return cpu_tensors_as_cuda()
 
     @property
     def cycles_per_second(self) -> float:

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterable
 
 from perf.machine import Machine
-from perf.report import RESULTS, Table, new_figure, write_results
+from perf.report import Table, new_figure, save_figure, write_results
 
 METRICS = {
     "nanoseconds": "gpu__time_duration.sum",
@@ -59,8 +59,9 @@ def report(kernels: list[Kernel], card: str) -> None:
     axes.axvline(ceiling, color="black", linestyle="--", label="copy")
     axes.set(xlabel="GB/s", title=card)
     axes.legend()
-    write_results("nsight", __doc__, [table.concluding("![Bandwidth of each kernel](bandwidth.png)")], card)
-    figure.savefig(RESULTS / "bandwidth.png")
+    write_results(
+        "nsight", __doc__, [table.concluding(save_figure(figure, "bandwidth", "Bandwidth of each kernel"))], card
+    )
 
 
 def _made_up_page(workload: list[str]) -> str:

@@ -80,6 +80,13 @@ def new_figure(width: float, height: float) -> Any:
     return Figure(figsize=(width, height), dpi=110, layout="constrained")
 
 
+def save_figure(figure: Any, name: str, description: str) -> str:
+    """Returns the Markdown that shows it."""
+    RESULTS.mkdir(parents=True, exist_ok=True)
+    figure.savefig(RESULTS / f"{name}.png", metadata={"Software": None})
+    return f"![{description}]({name}.png)"
+
+
 def versions() -> str:
     found = [f"Python {platform.python_version()}"]
     for package in PACKAGES:

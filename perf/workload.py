@@ -2,9 +2,10 @@
 
 import argparse
 from collections.abc import Callable
+from functools import partial
 
 import gpusketch as gs
-from gpusketch.bench import contests
+from gpusketch.bench import contests, matrices
 from gpusketch.bench.arena import Arena, Contest
 from gpusketch.selfcheck import check_every_kernel
 from gpusketch_kernels.dtypes import FLOAT32, bfloat16, dtype_named
@@ -18,6 +19,10 @@ OPERATIONS: dict[str, Callable[[Arena, Array, int, int], Contest]] = {
     "tall_count_sketch": lambda arena, x, m, degree: contests.tall_count_sketch(arena, x, m),
     "projection": lambda arena, x, m, degree: contests.projection(arena, [x] * degree, m),
     "polynomial": lambda arena, x, m, degree: contests.polynomial_features(arena, x, degree, m),
+    "pooling": lambda arena, x, m, degree: Contest(
+        arena, "summed", partial(gs.TensorSketch(x.shape[1:] * 3, m).summed, x, x, x)
+    ),
+    "sparsify": lambda arena, x, m, degree: matrices.sparsify(arena, x, 0.05, solves=False),
     "rbf": lambda arena, x, m, degree: contests.rbf_features(arena, x, m),
 }
 

@@ -37,6 +37,9 @@ class Backend:
 
     def get(self, array):
         """Also asserts that the array is of this backend's kind."""
+        if self.library != "torch" and hasattr(array, "tocsr"):
+            assert type(array).__module__.startswith("cupyx" if self.on_gpu else "scipy") and array.format == "csr"
+            return scipy.sparse.csr_array(array.get() if self.on_gpu else array)
         assert type(array).__module__.partition(".")[0] == self.library
         if self.library != "torch":
             return array.get() if self.on_gpu else array
@@ -44,6 +47,10 @@ class Backend:
 
         assert array.device.type == self.torch_device
         array = array.detach().cpu()
+        if array.is_sparse_csr:
+            return scipy.sparse.csr_array(
+                (array.values(), array.col_indices(), array.crow_indices()), tuple(array.shape)
+            )
         return array.float().numpy().astype(bfloat16()) if array.dtype == torch.bfloat16 else array.numpy()
 
     @property

@@ -101,20 +101,11 @@ def in_tiles(arena: Arena, function: Function, m: int) -> Function:
     return sketch_rows
 
 
-def sparse_on(arena: Arena, matrix: Any) -> Any:
-    if not arena.on_gpu:
-        return matrix
-    from cupyx.scipy.sparse import csr_matrix
-
-    return csr_matrix(matrix)
-
-
 def hash_matrices(arena: Arena, sketch: TensorSketch, dtype: np.dtype) -> list[Any]:
     """Each factor's count sketch as a sparse (m, d) matrix."""
     own = sketch.kernel_tables
     return [
-        sparse_on(
-            arena,
+        arena.device.matrix(
             scipy.sparse.csr_array(
                 (signs.astype(dtype), (buckets, np.arange(len(signs), dtype=np.int32))), (own.m, len(signs))
             ),

@@ -10,13 +10,14 @@ from gpusketch import KernelMismatchError, __version__
 from gpusketch.cli.accuracy import accuracy
 from gpusketch.cli.features import features
 from gpusketch.cli.machine import bench, check, info
+from gpusketch.cli.sparsify import sparsify
 from gpusketch.dispatch.devices import NoGpuError
 
 REPORTED = ValueError, TypeError, OSError, MemoryError, ImportError, NoGpuError, KernelMismatchError
 
 
 @click.group(
-    commands=[features, accuracy, info, check, bench],
+    commands=[features, sparsify, accuracy, info, check, bench],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(__version__)

@@ -68,7 +68,7 @@ class Operands:
             if position and batch != self.batch:
                 raise ValueError(f"inputs must agree in shape apart from axis {axis}, got {self.batch} and {batch}")
             self.batch = batch
-            views[key] = _sparse_rows(view, self.axis, self.device) if is_sparse(view) else axis_last(view, self.axis)
+            views[key] = sparse_rows(view, self.axis, self.device) if is_sparse(view) else axis_last(view, self.axis)
         self.inputs = [views[id(array)] for array in arrays]
 
     @property
@@ -118,7 +118,7 @@ class Operands:
         return out, view
 
 
-def _sparse_rows(matrix: Any, axis: int, device: Device) -> SparseRows:
+def sparse_rows(matrix: Any, axis: int, device: Device) -> SparseRows:
     if matrix.ndim > 2:
         raise ValueError(f"sparse input must have one or two dimensions, got shape {matrix.shape}")
     csr = (matrix.reshape(1, -1) if matrix.ndim == 1 else matrix if axis else matrix.T).tocsr()

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from gpusketch.dispatch.batches import each_once, take
-from gpusketch.dispatch.check import KernelMismatchError, Magnitudes, compare, row_norms
+from gpusketch.dispatch.check import Comparison, KernelMismatchError, Magnitudes, compare, row_norms
 from gpusketch.dispatch.config import EVERY_ROW, Config, current_config
 from gpusketch.dispatch.operands import float_type
 from gpusketch.dispatch.staging import dense_on_host, staged
@@ -100,13 +100,12 @@ class Primitive(ABC):
         key = self, device, layout, config.kernels
         if (bound := tables.bound.get(key)) is None:
             plan = self._plan(device, tables, layout, config)
-            bound = tables.bound[key] = plan.bind(device, tables), (device.name, plan.variant)
+            bound = tables.bound[key] = plan.bind(device, tables), plan.variant
         run, variant = bound
         run(inputs, out, terms)
-        is_due = variant not in proven if config.check == "first" else config.check != "never"
-        if is_due and config.kernels != "reference" and not device.is_capturing():
-            for rows in _rows_to_check(inputs, out, every=config.check == EVERY_ROW):
-                self._check(device, tables, inputs, out, terms, rows, variant[1])
+        if config.kernels != "reference" and is_check_due(device, variant, config):
+            for rows in rows_to_check(inputs, out):
+                self._check(device, tables, inputs, out, terms, rows, variant)
 
     def _plan(self, device: Device, tables: Any, layout: Layout, config: Config) -> Plan:
         if config.kernels == "reference":
@@ -132,16 +131,27 @@ class Primitive(ABC):
             operands = each_once(sample, inputs), None if terms is None else sample(terms)
             expected, magnitudes = self.reference(tables, *operands, np), self.magnitudes(tables, *operands)
             result = compare(sample(out).astype(out.dtype), expected, magnitudes, inputs[0].dtype)
-        if result.error > 1:
-            proven.pop((device.name, variant), None)
-            shapes = ", ".join(str(x.shape) for x in inputs)
-            remedy = "cuda" if variant.startswith("triton") else "reference"
-            raise KernelMismatchError(
-                f"kernel {variant} is wrong on {device.name} for {inputs[0].dtype} input of shape {shapes}: "
-                f"{result.description}. gpusketch.set_config(kernels={remedy!r}) avoids this kernel."
-            )
-        if result.informative:
-            proven[device.name, variant] = max(result.error, proven.get((device.name, variant), 0))
+        record_check(device, variant, inputs, result)
+
+
+def is_check_due(device: Device, variant: str, config: Config | None = None) -> bool:
+    check = (config or current_config()).check
+    return (
+        (device.name, variant) not in proven if check == "first" else check != "never"
+    ) and not device.is_capturing()
+
+
+def record_check(device: Device, variant: str, inputs: Sequence[Array], result: Comparison) -> None:
+    if result.error > 1:
+        proven.pop((device.name, variant), None)
+        shapes = ", ".join(str(x.shape) for x in inputs)
+        remedy = "cuda" if variant.startswith("triton") else "reference"
+        raise KernelMismatchError(
+            f"kernel {variant} is wrong on {device.name} for {inputs[0].dtype} input of shape {shapes}: "
+            f"{result.description}. gpusketch.set_config(kernels={remedy!r}) avoids this kernel."
+        )
+    if result.informative:
+        proven[device.name, variant] = max(result.error, proven.get((device.name, variant), 0))
 
 
 class Densify(Primitive):
@@ -216,10 +226,10 @@ class ReferencePlan:
         return run
 
 
-def _rows_to_check(inputs: Sequence[Array], out: Array, every: bool) -> list[list[slice]]:
+def rows_to_check(inputs: Sequence[Array], out: Array) -> list[list[slice]]:
     """Sets of rows for the reference to compute at once."""
     n_rows, row_values = out.shape[0], sum(x.shape[1] + out.shape[1] for x in inputs)
-    if every:
+    if current_config().check == EVERY_ROW:
         return [[tile] for tile in row_tiles(n_rows, row_values, MAX_CHECKED_VALUES)]
     count = min(n_rows, CHECKED_ROWS, max(1, MAX_CHECKED_VALUES // row_values))
     return [[slice(row, row + 1) for row in np.linspace(n_rows - 1, 0, count).astype(int).tolist()]]

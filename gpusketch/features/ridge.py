@@ -269,9 +269,7 @@ class SketchedRidgeClassifier(ClassifierMixin, _StreamingRidge):
         if kind is NUMPY or labels.dtype.kind not in "biuf":
             return labels
         with kind.activate():
-            result = kind.empty(labels.shape, labels.dtype)
-            kind.view(result)[...] = kind.device.xp.asarray(labels)
-        return result
+            return kind.adopt(kind.device.xp.asarray(labels))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy."""

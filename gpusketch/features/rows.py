@@ -18,12 +18,17 @@ from gpusketch_kernels.tables import MomentTables
 MOST_SAMPLED, FEWEST_SAMPLED, SAMPLED_VALUES = 1024, 256, 1 << 22
 
 
+def canonical(matrix: Any) -> Any:
+    """CSR that holds each column once and in order, as norms need. The caller's matrix is left as it is."""
+    if not (matrix := matrix.tocsr()).has_canonical_format:
+        matrix = matrix.tocsr(copy=True)
+        matrix.sum_duplicates()
+    return matrix
+
+
 def matrix_operands(kind: Kind, x: Any) -> Operands:
     """Call it inside ``kind.activate()``."""
-    if is_sparse(x) and not (x := x.tocsr()).has_canonical_format:  # a row's norm needs each column once
-        x = x.tocsr(copy=True)
-        x.sum_duplicates()
-    return Operands(kind, [x])
+    return Operands(kind, [canonical(x) if is_sparse(x) else x])
 
 
 def stored_per_row(x: Array) -> int:

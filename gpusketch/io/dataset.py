@@ -50,6 +50,7 @@ class ReadOptions:
     width: int | None = None
     first_index: int | None = None
     """These two are for LIBSVM files, which state neither."""
+    takes_complex: bool = False
 
     def label_and_ignored(self, width: int, names: Sequence[str] | None) -> tuple[int | None, set[int]]:
         label = None if self.label_column is None else _position(self.label_column, width, names)

@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from gpusketch.dispatch.arrays.numpy import NUMPY
-from gpusketch.features.rows import matrix_operands
+from gpusketch.dispatch.operands import sparse_rows
+from gpusketch.features.rows import canonical
 from gpusketch.io.dataset import (
     BLOCK_BYTES,
     DataError,
@@ -27,7 +27,9 @@ from gpusketch.io.dataset import (
     open_bytes,
     open_text,
 )
+from gpusketch_kernels.cpu.device import CPU
 from gpusketch_kernels.plan import row_tiles
+from gpusketch_kernels.sparse import SparseRows
 
 LIBSVM_ROW = re.compile(r"\s*([^\s:]+\s+)?(qid:\d+\s+)?\d+:[^\s:,;]+(\s|$)")
 LABEL_ARRAYS = "y", "labels", "label", "target"
@@ -42,6 +44,14 @@ def open_dataset(path: Path, options: ReadOptions, scratch_in: Path | None = Non
             if 0 in dataset.shape:
                 raise DataError(f"it holds no values: its shape is {dataset.shape}")
         yield dataset
+
+
+@contextmanager
+def open_matrix(path: Path, options: ReadOptions, scratch_in: Path) -> Iterator[tuple[Any, list[str]]]:
+    """The same as a NumPy or SciPy matrix, which may be complex, with the reader's notes."""
+    with open_dataset(path, replace(options, takes_complex=True), scratch_in) as data:
+        rows = data.rows()
+        yield CPU.csr(rows) if isinstance(rows, SparseRows) else rows, data.notes
 
 
 @contextmanager
@@ -93,8 +103,8 @@ def read_matrix_market(path: Path) -> Any:
         return mmread(file, spmatrix=False)
 
 
-def _require_real_matrix(matrix: Any) -> None:
-    if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
+def _require_real_matrix(matrix: Any, options: ReadOptions) -> None:
+    if matrix.ndim != 2 or matrix.dtype.kind not in "biuf" + "c" * options.takes_complex:
         raise DataError(f"it must hold a matrix of real numbers, and holds shape {matrix.shape} of {matrix.dtype}")
 
 
@@ -107,7 +117,7 @@ def _from_npy(path: Path, options: ReadOptions, spool: Spool) -> Dataset:
 
 
 def _from_dense(rows: Callable[[], np.ndarray], options: ReadOptions, spool: Spool) -> Dataset:
-    _require_real_matrix(rows())
+    _require_real_matrix(rows(), options)
     if options.label_column is None and not options.ignored_columns:
         return Dataset(rows)
     (n_rows, width), dtype = rows().shape, rows().dtype
@@ -121,12 +131,12 @@ def _from_matrix(matrix: Any, options: ReadOptions, spool: Spool) -> Dataset:
     """Of a matrix in memory, dense or sparse."""
     if isinstance(matrix, np.ndarray):
         return _from_dense(lambda: matrix, options, spool)
-    _require_real_matrix(matrix)
+    _require_real_matrix(matrix, options)
     matrix, labels = matrix.tocsr(), None
     if options.label_column is not None or options.ignored_columns:
         kept, label = options.split_columns(matrix.shape[1], None)
         matrix, labels = matrix[:, kept], None if label is None else matrix[:, [label]].toarray().ravel()
-    (rows,) = matrix_operands(NUMPY, matrix).inputs
+    rows = sparse_rows(canonical(matrix), 1, CPU)
     return Dataset(lambda: rows, labels)
 
 

@@ -22,6 +22,10 @@ class Family(IntEnum):
     PROJECTION = 5
     RECURSIVE = 6
     FOURIER = 7
+    SPARSIFY = 8
+    COMPRESSED = 9
+    SAMPLED = 10
+    LEAST_SQUARES = 11
 
 
 class Role(IntEnum):

@@ -128,6 +128,10 @@ def apply_tensor(source: Any, tensor: Tensor, *, out: Any = None, dtype: Any = N
     return _into(out, contract(form, [tensor], 1, [*tensor.shape[:-order], source.m], _type_name(dtype, out)))
 
 
+def sparsify(A: Tensor, *args: Any, **options: Any) -> Tensor:
+    raise ValueError("gradients do not flow through sparsify, and it cannot be traced: pass tensor.detach(), eagerly")
+
+
 def fwht(x: Tensor, axis: int = -1, *, out: Any = None, dtype: Any = None) -> Tensor:
     rows = x.movedim(axis, -1)
     return _into(out, contract(Form("fwht"), [rows], 1, rows.shape, _type_name(dtype, out)).movedim(-1, axis))
@@ -177,10 +181,9 @@ def summed(source: Any, *factors: Tensor, weights: Any = None, out: Any = None, 
         [x.reshape(-1, *x.shape[-2:]) for x in (first, *others)],
     )
     with without_autocast(first):
-        parts = [
-            apply_tensor(source, _gram(x, x if others[0] is first else y), dtype=name)
-            for x, y in zip(stacks[0].split(step), stacks[1].split(step), strict=True)
-        ]
+        # Even a split into one part would copy the gradient.
+        pairs = [stacks] if len(stacks[0]) <= step else zip(*(x.split(step) for x in stacks), strict=True)
+        parts = [apply_tensor(source, _gram(x, x if others[0] is first else y), dtype=name) for x, y in pairs]
     return _into(out, (parts[0] if len(parts) == 1 else torch.cat(parts)).reshape(*first.shape[:-2], source.m))
 
 

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from gpusketch_kernels.plan import Array, Limits
+from gpusketch_kernels.sparse import SparseRows
 
 Launcher = Callable[..., None]
 """``launch(blocks, *arguments)``, on the current stream."""
@@ -93,6 +94,7 @@ class Kernel(Protocol):
 
 class Gpu:
     workspace_bytes = 32 << 20
+    tile_bytes_for_reuse = 1 << 30
 
     def __init__(self, index: int) -> None:
         import cupy
@@ -180,6 +182,25 @@ class Gpu:
             if self.is_capturing():
                 self._used_by_graphs.append(plan)
             plan.fft(source, target, CUFFT_FORWARD if forward else -CUFFT_FORWARD)
+
+    def csr(self, rows: SparseRows) -> Any:
+        from cupyx.scipy.sparse import csr_matrix
+
+        if len(rows.data) >= 2**31:
+            raise ValueError(f"a CuPy matrix holds under 2**31 entries, and this one would have {len(rows.data):,}")
+        return csr_matrix((rows.data, *rows.compact_indices()), shape=rows.shape)
+
+    def matrix(self, host: Any) -> Any:
+        """A copy of a NumPy array or a SciPy matrix."""
+        if isinstance(host, np.ndarray):
+            return self.xp.asarray(host.astype(host.dtype.newbyteorder("="), copy=False))
+        from cupyx.scipy.sparse import csr_matrix
+
+        return csr_matrix(host.tocsr().astype(np.result_type(host.dtype, np.float32), copy=False))
+
+    @property
+    def free_bytes(self) -> int:
+        return self.xp.cuda.Device(self.index).mem_info[0]
 
     def download(self, array: Array) -> np.ndarray:
         return array.get()

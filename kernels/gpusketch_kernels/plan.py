@@ -26,6 +26,8 @@ class Device(Protocol):
 
     name: str
     workspace_bytes: int
+    tile_bytes_for_reuse: int
+    """For a tile that two library calls read in turn: it should stay in the cache, yet be worth a call."""
 
     @property
     def xp(self) -> Any: ...
@@ -43,6 +45,12 @@ class Device(Protocol):
 
     def keep(self, table: np.ndarray) -> Array:
         """A copy of a host array that any stream may read from now on."""
+
+    def csr(self, rows: Any) -> Any:
+        """`SparseRows` as a matrix of SciPy or CuPy."""
+
+    def matrix(self, host: Any) -> Any:
+        """A NumPy array or SciPy matrix, on this device."""
 
     def download(self, array: Array) -> np.ndarray: ...
 

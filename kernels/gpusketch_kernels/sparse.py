@@ -1,11 +1,15 @@
 """Compressed sparse rows, on any device."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from gpusketch_kernels.plan import Array
+
+Sampler = Callable[[Array, int, Array, Array | None, Array | None], None]
+"""``sample(x, first_row, ends, values, columns)``: counts each row's sample into `ends`, or given room, writes it."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,27 @@ class SparseRows:
         """One row that holds all these entries."""
         columns = columns.astype(np.int64, copy=False)
         return cls(values, columns, xp.arange(2) * values.shape[0], width)
+
+    @classmethod
+    def from_sorted(
+        cls, rows: np.ndarray, columns: np.ndarray, values: np.ndarray, shape: tuple[int, int], xp: Any
+    ) -> "SparseRows":
+        """From host entries in the order of their rows."""
+        indptr = np.searchsorted(rows, np.arange(shape[0] + 1))
+        return cls(xp.asarray(values), xp.asarray(columns.astype(np.int32)), xp.asarray(indptr), shape[1])
+
+    @classmethod
+    def stacked(cls, parts: Sequence["SparseRows"], xp: Any) -> "SparseRows":
+        """Of parts that hold no entries but their own."""
+        starts = np.cumsum([0, *(len(part.data) for part in parts)]).tolist()
+        indptr = [parts[0].indptr[:1], *(part.indptr[1:] + start for part, start in zip(parts, starts, strict=False))]
+        data, indices = xp.concatenate([part.data for part in parts]), xp.concatenate([part.indices for part in parts])
+        return cls(data, indices, xp.concatenate(indptr), parts[0].width)
+
+    def compact_indices(self) -> tuple[Array, Array]:
+        """`indices` and `indptr` in one type, as the libraries want them."""
+        dtype = np.int32 if max(len(self.data), self.width) < 2**31 else np.int64
+        return self.indices.astype(dtype, copy=False), self.indptr.astype(dtype, copy=False)
 
     @property
     def shape(self) -> tuple[int, int]:

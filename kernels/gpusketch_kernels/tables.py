@@ -215,3 +215,18 @@ class FourierTables(Tables):
     def turns(self) -> np.ndarray:
         """Takes three transforms by ±1 matrices to T / 2π, in which whole turns drop out exactly."""
         return self.lengths / (2 * np.pi * self.signs.shape[2] ** 1.5)
+
+
+@dataclass(frozen=True, eq=False)
+class EntryWeights(Tables):
+    """An entry x has the weight ``linear · |scale · x| + (quadratic · scale · x)²``."""
+
+    scale: float = 1.0
+    linear: float = 1.0
+    quadratic: float = 1.0
+    cap: float = np.inf
+    """Sums leave out the weights that are not below it."""
+    keys: tuple[int, int] = (0, 0)
+    """Of the hash that sampling compares a weight with."""
+    symmetric: bool = False
+    """Whether mirror images share their hash."""

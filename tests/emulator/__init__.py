@@ -40,6 +40,7 @@ class _Device:
         self.id = machine.state.device if index is None else index
         card = machine.CARDS[self.id]
         self.compute_capability, self.synchronize = card.capability, machine.note_wait
+        self.mem_info = 8 << 30, 8 << 30
         self.attributes = {
             "MaxSharedMemoryPerBlockOptin": card.shared_bytes,
             "MultiProcessorCount": card.multiprocessors,

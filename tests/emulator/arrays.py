@@ -1,8 +1,9 @@
 """Device arrays. NumPy does the arithmetic, but as in CuPy they never mix with host arrays."""
 
-from functools import partial
+from functools import partial, partialmethod
 
 import numpy as np
+import scipy.sparse
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from tests.emulator import machine
@@ -97,6 +98,9 @@ class ndarray(NDArrayOperatorsMixin):
     def __setitem__(self, key, value):
         self.host[_index(key)] = _to_host(value)
 
+    def __iter__(self):
+        return (self[i] for i in range(len(self)))
+
     def __len__(self):
         return len(self.host)
 
@@ -138,16 +142,38 @@ def asarray(source, dtype=None):
 
 
 class SparseMatrix:
-    """Any of cupyx.scipy.sparse's formats, made from the SciPy matrix of that format."""
+    """Any of cupyx.scipy.sparse's formats. SciPy does the work."""
 
     __module__ = "cupyx.scipy.sparse"
+    __array_priority__ = 100
+    __array_ufunc__ = None
 
-    def __init__(self, matrix):
+    def __init__(self, matrix, shape=None):
+        if isinstance(matrix, tuple):
+            matrix = scipy.sparse.csr_array(_to_host(matrix), shape)
+        if matrix.dtype.char not in "?fdFD":
+            raise ValueError("Only bool, float32, float64, complex64 and complex128 are supported")
         self._matrix, self.shape, self.ndim, self.dtype = matrix, matrix.shape, matrix.ndim, matrix.dtype
         self.format, self.nnz = matrix.format, matrix.nnz
         for name in ("data", "indices", "indptr"):
             if hasattr(matrix, name):
-                setattr(self, name, to_device(getattr(matrix, name)))
+                setattr(self, name, to_device(np.array(getattr(matrix, name))))
+
+    def _call(self, name, *args, **kwargs):
+        args = (each._matrix if isinstance(each, SparseMatrix) else _to_host(each) for each in args)
+        result = getattr(self._matrix, name)(*args, **kwargs)
+        return SparseMatrix(result) if scipy.sparse.issparse(result) else to_device(result)
+
+    __matmul__, __rmatmul__, __add__, __abs__, __getitem__, astype, multiply, toarray = (
+        partialmethod(_call, "__matmul__"),
+        partialmethod(_call, "__rmatmul__"),
+        partialmethod(_call, "__add__"),
+        partialmethod(_call, "__abs__"),
+        partialmethod(_call, "__getitem__"),
+        partialmethod(_call, "astype"),
+        partialmethod(_call, "multiply"),
+        partialmethod(_call, "toarray"),
+    )
 
     @property
     def T(self):
@@ -157,11 +183,11 @@ class SparseMatrix:
     def has_canonical_format(self):
         return self._matrix.has_canonical_format
 
+    def get(self):
+        return self._matrix.copy()
+
     def tocsr(self, copy=False):
         return self if self.format == "csr" and not copy else SparseMatrix(self._matrix.tocsr(copy=True))
-
-    def __matmul__(self, dense):
-        return on_device(self._matrix.__matmul__, dense)
 
     def sum_duplicates(self):
         self._matrix.sum_duplicates()

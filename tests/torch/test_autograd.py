@@ -137,9 +137,7 @@ def test_first_and_second_derivatives(make, call, route):
     ],
 )
 def test_derivatives_of_the_rest(operation, shapes):
-    assert gradcheck(operation, doubles(*shapes)) and gradgradcheck(
-        operation, doubles(*shapes)
-    )
+    assert gradcheck(operation, doubles(*shapes)) and gradgradcheck(operation, doubles(*shapes))
     with torch.no_grad():
         plain = operation(*doubles(*shapes))
     torch.testing.assert_close(operation(*doubles(*shapes)), plain)

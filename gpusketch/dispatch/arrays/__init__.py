@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from gpusketch_kernels.plan import Array, Device
+from gpusketch_kernels.sparse import SparseRows
 
 ADAPTERS = {"cupy": "cupy", "cupyx": "cupy", "torch": "torch"}
 
@@ -29,6 +30,11 @@ class Kind(Protocol):
         """The same memory, as an array or sparse matrix of the device's own library."""
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Any: ...
+
+    def adopt(self, array: Array) -> Any:
+        """A result of the device's own library, as one of this kind."""
+
+    def csr(self, rows: SparseRows) -> Any: ...
 
 
 @cache

@@ -12,13 +12,15 @@ class CupyKind:
     def __init__(self, index: int) -> None:
         self.device = gpu(index)
         self.name = f"a CuPy array on {self.device.name}"
-        self.empty = self.device.empty
+        self.empty, self.csr = self.device.empty, self.device.csr
 
     def activate(self) -> AbstractContextManager[Any]:
         return self.device.activate_for_capture() if self.device.is_capturing() else self.device.activate()
 
     def view(self, array: Any) -> Any:
         return array
+
+    adopt = view
 
 
 _kind_on = cache(CupyKind)

@@ -14,6 +14,10 @@ class NumpyKind:
     device = CPU
     activate = staticmethod(nullcontext)
     empty = staticmethod(CPU.empty)
+    csr = staticmethod(CPU.csr)
+
+    def adopt(self, array: np.ndarray) -> Any:
+        return array[()]
 
     def view(self, array: Any) -> Any:
         if type(array) is np.ndarray or is_sparse(array):

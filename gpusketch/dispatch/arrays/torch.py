@@ -11,6 +11,7 @@ import torch
 from gpusketch.dispatch.devices import require_gpu
 from gpusketch_kernels.cpu.device import CPU
 from gpusketch_kernels.dtypes import bfloat16, dtype_named
+from gpusketch_kernels.sparse import SparseRows
 
 _numpy_dtype = cache(dtype_named)
 
@@ -31,7 +32,18 @@ def _plain(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().resolve_conj().resolve_neg()
 
 
-class TorchCpuKind:
+class _TorchKind:
+    def adopt(self: Any, array: Any) -> torch.Tensor:
+        tensor = self.empty(array.shape, array.dtype)
+        self.view(tensor)[...] = array
+        return tensor
+
+    def csr(self, rows: SparseRows) -> torch.Tensor:
+        indices, indptr = map(self.adopt, rows.compact_indices())
+        return torch.sparse_csr_tensor(indptr, indices, self.adopt(rows.data), rows.shape, check_invariants=False)
+
+
+class TorchCpuKind(_TorchKind):
     name = "a torch tensor on cpu"
     device = CPU
     activate = staticmethod(nullcontext)
@@ -48,7 +60,7 @@ class TorchCpuKind:
         return torch.from_numpy(array)
 
 
-class TorchCudaKind:
+class TorchCudaKind(_TorchKind):
     def __init__(self, place: torch.device) -> None:
         self.place = place
         self.device = require_gpu(f"cuda:{place.index}")

@@ -2,10 +2,12 @@
 
 from contextlib import AbstractContextManager, nullcontext
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from gpusketch_kernels.plan import Limits
+from gpusketch_kernels.sparse import SparseRows
 
 CACHE_LINE = 64
 
@@ -26,6 +28,7 @@ class Cpu:
     xp = np
     limits: Limits | None = None
     workspace_bytes = 16 << 20
+    tile_bytes_for_reuse = 4 << 20
     address = staticmethod(address_of)
 
     def activate(self) -> AbstractContextManager[None]:
@@ -41,6 +44,14 @@ class Cpu:
 
     def keep(self, table: np.ndarray) -> np.ndarray:
         return table
+
+    def csr(self, rows: SparseRows) -> Any:
+        from scipy.sparse import csr_array
+
+        return csr_array((rows.data, *rows.compact_indices()), shape=rows.shape)
+
+    def matrix(self, host: Any) -> Any:
+        return host
 
     def download(self, array: np.ndarray) -> np.ndarray:
         return array

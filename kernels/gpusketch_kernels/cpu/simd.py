@@ -22,6 +22,7 @@ I32 = ir.IntType(32)
 # Kernels allocate nothing, and reference counts would cost more than a short row's work.
 _OPTIONS = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy", "_nrt": False}
 helper = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+reduction = numba.njit(**_OPTIONS | {"fastmath": {"contract", "reassoc"}})
 inline = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)
 
 

@@ -1,0 +1,75 @@
+"""The matrix algorithms, with their peers."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+import gpusketch as gs
+from gpusketch.bench.arena import Arena, Call, Contest
+from gpusketch_kernels.plan import Array, row_tiles
+
+
+def _probabilities(a: Any) -> Any:
+    size, square = abs(a), a * a
+    return size * (0.5 / size.sum()) + square * (0.5 / square.sum())
+
+
+def numpy_choice(a: np.ndarray, draws: int) -> Any:
+    chances = _probabilities(a.astype(float)).ravel()
+    picked = np.random.default_rng().choice(a.size, draws, p=chances)
+    return scipy.sparse.csr_array((a.ravel()[picked] / (draws * chances[picked]), divmod(picked, a.shape[1])), a.shape)
+
+
+def numpy_mask(a: np.ndarray, draws: int) -> Any:
+    chances = draws * _probabilities(a)
+    kept = np.flatnonzero(np.random.default_rng().random(a.shape, np.float32) < chances)
+    indptr = np.searchsorted(kept, np.arange(len(a) + 1) * a.shape[1])
+    return scipy.sparse.csr_array(
+        (a.ravel()[kept] / np.minimum(chances.ravel()[kept], 1), kept % a.shape[1], indptr), a.shape
+    )
+
+
+def torch_mask(torch: Any, a: Any, draws: int) -> Any:
+    chances = (draws * _probabilities(a)).clamp_(max=1)
+    return torch.where(torch.rand_like(a) < chances, a / chances, 0).to_sparse_csr()
+
+
+def torch_multinomial(torch: Any, a: Any, draws: int) -> Any:
+    """By rows, since it takes at most 2^24 categories. It stops at the indices, which flatters it."""
+    return torch.multinomial(_probabilities(a), max(1, draws // len(a)), replacement=True)
+
+
+def sparsify(arena: Arena, a: Array, density: float, solves: bool = True) -> Contest:
+    draws = max(1, int(density * a.size))
+    others: dict[str, Call] = {}
+    if not arena.on_gpu:
+        others = {"NumPy choice": partial(numpy_choice, a, draws), "NumPy mask": partial(numpy_mask, a, draws)}
+    elif torch := arena.torch:
+        others = {
+            f"torch {name}": partial(own, torch, arena.tensor(a), draws)
+            for name, own in (("mask", torch_mask), ("multinomial", torch_multinomial))
+        }
+    ours = partial(gs.sparsify, a, density=density) if solves else partial(gs.sparsify, a, draws)
+    return Contest(arena, f"sparsify, {'density' if solves else 'n_draws'} given", ours, others, a.nbytes)
+
+
+def lstsq(arena: Arena, a: Array, b: Array) -> Contest:
+    name = "cupy.linalg.lstsq" if arena.on_gpu else "numpy.linalg.lstsq"
+    return Contest(
+        arena, "lstsq", partial(gs.lstsq, a, b), {name: partial(arena.device.xp.linalg.lstsq, a, b, rcond=1e-13)}
+    )
+
+
+def plain_top_products(xp: Any, x: Array, y: Array, k: int) -> Array:
+    """Only the values, from a partial sort of each tile of the product."""
+    tiles = ((x[rows] @ y.T).ravel() for rows in row_tiles(len(x), len(y), 1 << 23))
+    return xp.sort(xp.concatenate([xp.partition(tile, -min(k, len(tile)))[-k:] for tile in tiles]))[-k:]
+
+
+def top_inner_products(arena: Arena, x: Array, y: Array, k: int) -> Contest:
+    peer = partial(plain_top_products, arena.device.xp, x, y, k)
+    return Contest(
+        arena, "top_inner_products", partial(gs.top_inner_products, x, y, k), {"tiled product and partition": peer}
+    )

@@ -1,0 +1,67 @@
+"""`gpusketch sparsify`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import gpusketch as gs
+from gpusketch.cli import options as shared
+from gpusketch.io.dataset import OPENERS, ReadOptions, format_suffix
+from gpusketch.io.output import replacing, require_apart, require_room, require_writable
+from gpusketch.io.readers import open_matrix
+from gpusketch_kernels.dtypes import FLOAT64
+
+# In Matrix Market: two indices, a value of 17 digits, and their separators.
+TEXT_BYTES_PER_ENTRY = 36
+
+
+@click.command()
+@click.argument("source", metavar="INPUT", type=shared.EXISTING_FILE)
+@click.option("-o", "--output", type=shared.NEW_FILE, required=True, help="A .mtx file, perhaps compressed, or a .npz.")
+@click.option("--density", type=float, help="The share of all entries to keep.")
+@click.option("--draws", "--n-draws", "n_draws", type=int, help="The number of draws.")
+@click.option("--atol", type=float, help="A guaranteed bound on the spectral error.")
+@click.option("--rtol", type=float, help="The measured spectral error, over the matrix's norm.")
+@click.option("--delta", type=float, default=0.1, help="The chance that --atol is exceeded.")
+@click.option("--mix", type=float, default=0.5, help="0 samples by magnitude, and 1 by square.")
+@click.option("--replace", is_flag=True, help="Draw with replacement.")
+@click.option("--symmetric", is_flag=True, help="Keep a symmetric matrix symmetric.")
+@shared.seed_option
+@shared.table_options
+@shared.device_option
+def sparsify(source: Path, output: Path, device: str, **options: Any) -> None:
+    """Write a sparse matrix that equals INPUT on average.
+
+    Give one of --density, --draws, --atol and --rtol. INPUT is read as by `features`.
+    """
+    from scipy.io import mmwrite
+    from scipy.sparse import csr_array, issparse, save_npz
+
+    if sum(options[name] is not None for name in ("density", "n_draws", "atol", "rtol")) != 1:
+        raise click.UsageError("give exactly one of --density, --draws, --atol and --rtol")
+    if format_suffix(output) != ".mtx" and output.suffix.lower() != ".npz":
+        raise click.UsageError(f"the output must be a .mtx or .npz file, got {output.name}")
+    require_apart([output], [source])
+    folder, gpu = require_writable(output).parent, shared.chosen_gpu(device)
+    table: Any = {name: options.pop(name) for name in ("label_column", "ignored_columns", "header", "width")}
+    with open_matrix(source, ReadOptions(**table, dtype=FLOAT64), folder) as (matrix, notes):
+        shared.show("input", "; ".join(["{:,} x {:,}".format(*matrix.shape), *notes]))
+        size = matrix.data.nbytes * 2 if issparse(matrix) else matrix.nbytes
+        if gpu is None or (device.lower() == "auto" and 3 * size > gpu.free_bytes):
+            gpu, result = None, gs.sparsify(matrix, **options)
+        else:
+            with gpu.activate():
+                result = csr_array(gs.sparsify(gpu.matrix(matrix), **options).get())
+    require_room(output, result.nnz * TEXT_BYTES_PER_ENTRY // (1 if output.suffix.lower() == ".mtx" else 3))
+    with replacing(output) as (file,):
+        if output.suffix.lower() == ".npz":
+            save_npz(file, result, compressed=False)
+        elif output.suffix.lower() in OPENERS:
+            with OPENERS[output.suffix.lower()](file, "wb") as compressed:
+                mmwrite(compressed, result)
+        else:
+            mmwrite(file, result)
+    shared.show("backend", shared.describe_device(gpu))
+    shared.show("kept", f"{result.nnz:,} entries, {result.nnz / (matrix.shape[0] * matrix.shape[1]):.3%} of all")
+    shared.show("wrote", output)

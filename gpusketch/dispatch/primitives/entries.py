@@ -1,0 +1,137 @@
+"""Element-wise sampling. The sample's size is not known beforehand, so it takes a way of its own to the kernels."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpusketch.dispatch.check import Comparison, Magnitudes
+from gpusketch.dispatch.config import current_config
+from gpusketch.dispatch.operands import float_type
+from gpusketch.dispatch.primitive import Primitive, dense_copy, is_check_due, record_check, rows_to_check
+from gpusketch.dispatch.staging import with_data_type
+from gpusketch.reference import entries as reference
+from gpusketch_kernels.dtypes import accumulator
+from gpusketch_kernels.plan import Array, Device, Layout, Limits, Plan, row_tiles
+from gpusketch_kernels.sparse import SparseRows
+from gpusketch_kernels.tables import EntryWeights
+
+
+class EntrySums(Primitive):
+    """Five columns, as in entries.cu. Sparse rows must hold no column twice."""
+
+    name = "entry_sums"
+    takes_sparse = True
+
+    def cpu_plan(self, tables: EntryWeights, layout: Layout) -> Plan:
+        from gpusketch_kernels.cpu.entries import CpuEntrySums
+
+        return CpuEntrySums(layout.source)
+
+    def gpu_plan(self, tables: EntryWeights, layout: Layout, limits: Limits, preference: str) -> Plan:
+        from gpusketch_kernels.cuda.entries import CudaEntrySums
+
+        return CudaEntrySums(layout.source, layout.index_types[0])
+
+    def reference(self, tables: EntryWeights, inputs: Sequence[Array], terms: None, xp: Any) -> Array:
+        return reference.entry_sums(tables, inputs[0], xp)
+
+    def magnitudes(self, tables: EntryWeights, inputs: Sequence[np.ndarray], terms: Any) -> Magnitudes:
+        weights = np.add(*reference.weights(tables, inputs[0]))
+        # A weight at the cap may count on either side of it, and then its row says nothing.
+        is_close = (np.abs(weights / tables.cap - 1) < 1e-5).any(axis=1)
+        return Magnitudes(np.where(is_close, np.inf, 1 + np.minimum(weights, tables.cap).sum(axis=1))[None])
+
+
+entry_sums = EntrySums()
+
+
+def sample_entries(device: Device, tables: EntryWeights, x: Array) -> SparseRows:
+    """The entries whose uniform number is within their weight, each over its chance. Columns keep their order."""
+    real, (n_rows, width) = accumulator(float_type(x.dtype)), x.shape
+    if isinstance(x, SparseRows):
+        return _sample_tile(device, tables, with_data_type(x, real), 0, real)
+    has_rows = (
+        x.dtype == real and x.strides[1] == x.itemsize and x.flags.aligned
+        if device.limits is None
+        else x.dtype == float_type(x.dtype)
+    )
+    if has_rows:
+        return _sample_tile(device, tables, x, 0, real)
+    tiles = row_tiles(n_rows, width * real.itemsize, device.workspace_bytes)
+    parts = [_sample_tile(device, tables, dense_copy(device, x[tile], real), tile.start, real) for tile in tiles]
+    return SparseRows.stacked(parts, device.xp)
+
+
+def _sample_tile(device: Device, tables: EntryWeights, x: Array, first_row: int, real: np.dtype) -> SparseRows:
+    if current_config().kernels == "reference":
+        return _sample_by_reference(device, tables, x, first_row, real)
+    plan: Any = _sampling_plan(device, tables, x)
+    sample, indptr = plan.bind(device, tables), device.xp.zeros(x.shape[0] + 1, np.int64)
+    sample(x, first_row, indptr[1:], None, None)
+    indptr = indptr.cumsum()
+    total = int(indptr[-1])
+    result = SparseRows(device.empty((total,), real), device.empty((total,), np.dtype(np.int32)), indptr, x.shape[1])
+    if total:
+        sample(x, first_row, indptr[1:], result.data, result.indices)
+    if is_check_due(device, plan.variant):
+        for runs in rows_to_check([x], x):
+            for run in runs:
+                record_check(
+                    device, plan.variant, [x], _compare(device, tables, x[run], result[run], first_row + run.start)
+                )
+    return result
+
+
+def _sampling_plan(device: Device, tables: EntryWeights, x: Array) -> Any:
+    if device.limits is None:
+        from gpusketch_kernels.cpu.entries import CpuSampling
+
+        return CpuSampling(x.dtype)
+    from gpusketch_kernels.cuda.entries import CudaSampling
+
+    return CudaSampling(x.dtype, x.indices.dtype if isinstance(x, SparseRows) else None, tables.symmetric)
+
+
+def _host_entries(device: Device, x: Array) -> tuple[np.ndarray, ...]:
+    """The row, column and float64 value of each non-zero."""
+    if isinstance(x, SparseRows):
+        rows, columns, values = map(device.download, x.coordinates(device.xp))
+        return rows, columns, values.astype(float)
+    dense = device.download(x).astype(float)
+    return *dense.nonzero(), dense[dense != 0]
+
+
+@np.errstate(all="ignore")
+def _by_reference(device: Device, tables: EntryWeights, x: Array, first_row: int) -> tuple[np.ndarray, ...]:
+    """Of each non-zero: its row, column, value if kept, and uniform number over weight, which is at most 1 if so."""
+    rows, columns, values = _host_entries(device, x)
+    weights = np.add(*reference.weights(tables, values))
+    uniforms = reference.uniforms(tables.keys, first_row + rows, columns, tables.symmetric)
+    return rows, columns, values / np.minimum(weights, 1), uniforms / weights
+
+
+def _sample_by_reference(device: Device, tables: EntryWeights, x: Array, first_row: int, real: np.dtype) -> SparseRows:
+    parts = []
+    for tile in row_tiles(x.shape[0], 64 * x.shape[1], device.workspace_bytes):
+        rows, columns, values, margins = _by_reference(device, tables, x[tile], first_row + tile.start)
+        kept, n_rows = margins <= 1, tile.stop - tile.start
+        parts.append(
+            SparseRows.from_sorted(
+                rows[kept], columns[kept], values[kept].astype(real), (n_rows, x.shape[1]), device.xp
+            )
+        )
+    return SparseRows.stacked(parts, device.xp)
+
+
+@np.errstate(all="ignore")
+def _compare(device: Device, tables: EntryWeights, x: Array, sample: SparseRows, first_row: int) -> Comparison:
+    rows, columns, expected, margins = _by_reference(device, tables, x, first_row)
+    places, (rows, columns, values) = rows * x.shape[1] + columns, _host_entries(device, sample)
+    got, slack = rows * x.shape[1] + columns, 64 * float(np.finfo(sample.dtype).eps)
+    if not np.isin(got, places[margins <= 1 + slack]).all() or not np.isin(places[margins < 1 - slack], got).all():
+        return Comparison(np.inf, True, f"it keeps other entries from row {first_row} on than the reference does")
+    errors = np.abs(values / expected[np.searchsorted(places, got)] - 1)[np.isfinite(values)] / slack
+    return Comparison(
+        float(errors.max(initial=0)), bool(len(got)), f"a value from row {first_row} on is wrongly scaled"
+    )

@@ -1,0 +1,1 @@
+"""Matrix algorithms, written once over the primitives."""

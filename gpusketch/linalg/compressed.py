@@ -1,0 +1,231 @@
+"""Compressed matrix multiplication (Pagh, 2013): ``AB = Σ A[:, i] ⊗ B[i, :]``, so a summed TensorSketch holds it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from gpusketch.arguments import whole_number
+from gpusketch.dispatch.arrays import Kind, kind_of
+from gpusketch.dispatch.operands import shared_kind
+from gpusketch.dispatch.ranges import traced
+from gpusketch.linalg.leaders import Leaders
+from gpusketch.linalg.matrix import Matrix, require_finite_result, require_product
+from gpusketch.sketches.base import MAX_DENSE_ENTRIES
+from gpusketch.sketches.hashing import TensorSketch
+from gpusketch.sketches.streams import Family, Role, Stream, resolve_seed
+from gpusketch.sketches.sums import MAX_GRAM_ENTRIES
+from gpusketch_kernels.costs import MULTIPLY_ADD
+from gpusketch_kernels.dtypes import accumulator
+from gpusketch_kernels.plan import Array, row_tiles
+
+NOISE_PROBES = 4096
+# One product of two non-zeros in a sparse multiplication, and its hashing, in the units of `costs`.
+SPARSE_TERM = 20
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CompressedProduct:
+    """Count sketches of a matrix product. An entry's estimate is the median of its buckets.
+
+    Attributes
+    ----------
+    shape : tuple of int
+        Of the product.
+    m, repeats, seed : int
+    """
+
+    shape: tuple[int, int]
+    m: int
+    repeats: int
+    seed: int
+    counters: Any
+    """(repeats, m), of the inputs' kind."""
+
+    def __repr__(self) -> str:
+        return f"CompressedProduct(shape={self.shape}, m={self.m}, repeats={self.repeats}, seed={self.seed})"
+
+    def __add__(self, other: "CompressedProduct") -> "CompressedProduct":
+        """The sketch of the sum of two products, such as those of two slices of the inner dimension."""
+        if not isinstance(other, CompressedProduct):
+            return NotImplemented
+        if repr(self) != repr(other):
+            raise ValueError(f"only products with the same shape, m, repeats and seed add up, got {self} and {other}")
+        shared_kind([self.counters, other.counters])
+        return replace(self, counters=self.counters + other.counters)
+
+    def __radd__(self, other: Any) -> "CompressedProduct":
+        return self if isinstance(other, int) and other == 0 else NotImplemented  # as `sum` starts
+
+    @property
+    def _kind(self) -> Kind:
+        return kind_of(self.counters)
+
+    @cached_property
+    def _hashes(self) -> list[Array]:
+        """The rows' buckets and signs, and then the columns', each with a row for each repeat."""
+        tables = [sketch.tables for sketch in _sketches(self.shape, self.m, self.repeats, self.seed)]
+        names = "buckets_0", "signs_0", "buckets_1", "signs_1"
+        return [self._kind.device.keep(np.stack([own[name] for own in tables])) for name in names]
+
+    def _estimates(self, i: Array, j: Array) -> Array:
+        device, counters = self._kind.device, self._kind.view(self.counters)
+        (row_buckets, row_signs, column_buckets, column_signs), xp = self._hashes, device.xp
+        values, repeats = device.empty(i.shape, counters.dtype), xp.arange(self.repeats)[:, None]
+        for run in row_tiles(len(i), 32 * self.repeats, device.workspace_bytes):
+            buckets = (row_buckets[:, i[run]] + column_buckets[:, j[run]]) % self.m
+            votes = (counters[repeats, buckets] * (row_signs[:, i[run]] * column_signs[:, j[run]])).T.copy()
+            votes.sort(axis=1)
+            values[run] = votes[:, (self.repeats - 1) // 2] / 2 + votes[:, self.repeats // 2] / 2
+        return values
+
+    @traced
+    def entries(self, i: Any, j: Any) -> Any:
+        """Estimates of ``(A @ B)[i, j]``, for integers or arrays of them that broadcast."""
+        with (kind := self._kind).activate():
+            xp = kind.device.xp
+            indices = [xp.asarray(kind_of(own).view(own)) for own in (i, j)]
+            for name, own, size in zip("ij", indices, self.shape, strict=True):
+                if own.size and (own.dtype.kind not in "iu" or int(own.min()) < -size or int(own.max()) >= size):
+                    raise IndexError(f"{name} must hold integers from {-size} to {size - 1}")
+            rows, columns = xp.broadcast_arrays(*(own.astype(np.int64) for own in indices))
+            return kind.adopt(self._estimates(rows.ravel(), columns.ravel()).reshape(rows.shape))
+
+    @traced
+    def to_dense(self) -> Any:
+        """Every estimate, as a matrix."""
+        if math.prod(self.shape) > MAX_DENSE_ENTRIES:
+            raise ValueError(
+                f"to_dense makes up to 2**30 entries, and this product has {math.prod(self.shape):,}: use top_k"
+            )
+        with (kind := self._kind).activate():
+            result = kind.empty(self.shape, kind.view(self.counters).dtype)
+            flat, xp = kind.view(result).reshape(-1), kind.device.xp
+            for run in row_tiles(len(flat), 32, kind.device.workspace_bytes):
+                places = xp.arange(run.start, run.stop)
+                flat[run] = self._estimates(places // self.shape[1], places % self.shape[1])
+        return result
+
+    @traced
+    def top_k(self, k: int) -> tuple[Any, Any, Any]:
+        """Rows, columns and estimates of the k entries of largest magnitude, largest first, in bounded memory."""
+        k = min(whole_number("k", k), math.prod(self.shape))
+        with (kind := self._kind).activate():
+            counters = kind.view(self.counters)
+            xp, leaders, start = kind.device.xp, Leaders(kind.device, k, counters.dtype), 0
+            sizes = xp.tile(abs(counters), (1, 2))  # twice over, so that a sum of two buckets needs no modulo
+            while start < self.shape[0]:
+                # The first runs are short, to raise the bar early.
+                rows = slice(start, start + max(1, min(start, kind.device.workspace_bytes // (16 * self.shape[1]))))
+                i, j = self._contenders(rows, sizes > leaders.bar)
+                leaders.offer(start + i, j, values := self._estimates(start + i, j), abs(values))
+                start = rows.stop
+            i, j, values = map(kind.adopt, leaders.best())
+        return i, j, values
+
+    def _contenders(self, rows: slice, is_large: Array) -> tuple[Array, Array]:
+        """A median can pass the bar only if half of its buckets do. Counting those is far cheaper than sorting."""
+        xp, row_buckets, column_buckets = (
+            self._kind.device.xp,
+            self._hashes[0][:, rows],
+            self._hashes[2].astype(np.int64),
+        )
+        needed = (self.repeats + 1) // 2
+        counts = xp.zeros((row_buckets.shape[1], self.shape[1]), np.uint8)
+        for repeat in range(self.repeats):
+            counts += is_large[repeat].take(row_buckets[repeat][:, None] + column_buckets[repeat]).view(np.uint8)
+        return xp.nonzero(counts >= needed)
+
+    @cached_property
+    def _on_host(self) -> np.ndarray:
+        with (kind := self._kind).activate():
+            return kind.device.download(kind.view(self.counters)).astype(float)
+
+    @property
+    def norm(self) -> float:
+        """An estimate of the product's Frobenius norm."""
+        return float(np.median(np.hypot.reduce(self._on_host, axis=1, initial=0)))
+
+    @property
+    def error(self) -> float:
+        """An estimate of the root-mean-square error of an entry. Near zero, the product has been recovered.
+
+        An entry's error is the median of what else fell in its buckets, and random buckets show how large that is.
+        """
+        words = Stream(self.seed, Family.COMPRESSED, 0, Role.PICKS).words(self.repeats, NOISE_PROBES)
+        noise = np.take_along_axis(self._on_host, (words >> 1).astype(np.int64) % self.m, axis=1) * (
+            1 - 2.0 * (words & 1)
+        )
+        return float(np.hypot.reduce(np.median(noise, axis=0), initial=0) / NOISE_PROBES**0.5)
+
+
+def _sketches(shape: tuple[int, int], m: int, repeats: int, seed: int) -> list[TensorSketch]:
+    return [TensorSketch(shape, m, int(word)) for word in Stream(seed, Family.COMPRESSED, 0, Role.SEEDS).words(repeats)]
+
+
+def _partial_products(a: Matrix, b: Matrix, real: np.dtype, cost_per_term: float) -> Iterator[Any] | None:
+    """Small or sparse parts of AB that add up to it, if making them is cheaper than an FFT for each term."""
+    (r, n), c = a.shape, b.shape[1]
+    if not (a.is_sparse and b.is_sparse):
+        if a.is_sparse or b.is_sparse or r * c > MAX_GRAM_ENTRIES or r * c * MULTIPLY_ADD > cost_per_term:
+            return None
+        runs = row_tiles(n, (r + c) * real.itemsize, 4 * a.device.workspace_bytes)
+        return iter([sum(a.T.tile(run, real).T @ b.tile(run, real) for run in runs)])
+    left, right = (np.diff(a.device.download(own.rows.indptr)).astype(float) for own in (a.T, b))
+    terms = np.cumsum(left * right)
+    if terms[-1] * SPARSE_TERM > n * cost_per_term or (left * right).max() > MAX_GRAM_ENTRIES:
+        return None
+    cuts = np.unique([0, *np.searchsorted(terms, np.arange(0, terms[-1], MAX_GRAM_ENTRIES)), n]).tolist()
+    return (a.T.tile(slice(*run), real).T @ b.tile(slice(*run), real) for run in pairwise(cuts))
+
+
+@traced
+def compressed_matmul(
+    A: Any, B: Any, m: int, *, repeats: int | None = None, seed: int | None = None
+) -> CompressedProduct:
+    """``A @ B`` in ``repeats · m`` numbers. With `m` at 8 times its non-zeros, the product is recovered exactly.
+
+    Otherwise each entry has an error of about ``‖AB‖_F / √(m · repeats)``, which swamps those of a dense product.
+
+    Parameters
+    ----------
+    A, B : matrices, dense or sparse, on one device
+    m : int
+        Buckets in each sketch.
+    repeats : int, optional
+        By default ``log₂`` of the number of entries, which exact recovery needs.
+    seed : int, optional
+        Products can be added only if they share it.
+
+    Examples
+    --------
+    >>> import numpy as np, gpusketch as gs
+    >>> P = gs.compressed_matmul(np.diag([1.0, -5.0, 2.0]), np.eye(3), 32, seed=0)
+    >>> P.top_k(2)
+    (array([1, 2]), array([1, 2]), array([-5.,  2.]))
+    """
+    with (kind := shared_kind([A, B])).activate(), np.errstate(over="ignore", invalid="ignore"):
+        a, b = Matrix.of(kind, "A", A), Matrix.of(kind, "B", B)
+        require_product(a, b)
+        shape = (
+            whole_number("the number of A's rows", a.shape[0]),
+            whole_number("the number of B's columns", b.shape[1]),
+        )
+        repeats = (
+            max(9, math.prod(shape).bit_length()) | 1 if repeats is None else whole_number("repeats", repeats, most=255)
+        )
+        whole_number("m times repeats", whole_number("m", m) * repeats, most=MAX_DENSE_ENTRIES)
+        real, seed = accumulator(a.real, b.real), resolve_seed(seed)
+        sketches, counters = _sketches(shape, m, repeats, seed), kind.device.xp.zeros((repeats, m), real)
+        parts = _partial_products(a, b, real, repeats * (sketches[0].row_cost + m)) if a.shape[1] else iter(())
+        if parts is None:
+            for sketch, row in zip(sketches, counters, strict=True):
+                sketch.summed(a.T.array, b.array, out=row)
+        for part in parts or ():
+            counters += kind.device.xp.stack([sketch.apply_tensor(part) for sketch in sketches])
+        require_finite_result(counters, a, b)
+        return CompressedProduct(shape, int(m), repeats, seed, kind.adopt(counters))

@@ -1,0 +1,90 @@
+"""A caller's matrix, dense or sparse, with the few things that the algorithms ask of it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpusketch.dispatch.arrays import Kind, is_sparse
+from gpusketch.dispatch.operands import float_type, sparse_rows
+from gpusketch.dispatch.primitive import as_dense
+from gpusketch.features.rows import canonical, first_non_finite
+from gpusketch_kernels.dtypes import accumulator
+from gpusketch_kernels.plan import Array, Device
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Use it inside ``kind.activate()``."""
+
+    kind: Kind
+    name: str
+    array: Any
+    """Of the device's own library. If sparse, it is canonical CSR of a float type."""
+
+    @classmethod
+    def of(cls, kind: Kind, name: str, given: Any, *, takes_complex: bool = False) -> "Matrix":
+        array = kind.view(given)
+        if array.ndim != 2:
+            raise ValueError(f"{name} must be a matrix, got shape {array.shape}")
+        if max(array.shape) >= 2**31:
+            raise ValueError(f"{name} must have fewer than 2**31 rows and columns, got shape {array.shape}")
+        dtype = array.dtype if takes_complex and array.dtype.kind == "c" else accumulator(float_type(array.dtype))
+        return cls(
+            kind, name, canonical(array if array.dtype == dtype else array.astype(dtype)) if is_sparse(array) else array
+        )
+
+    @property
+    def device(self) -> Device:
+        return self.kind.device
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.array.shape
+
+    @property
+    def is_sparse(self) -> bool:
+        return is_sparse(self.array)
+
+    @property
+    def real(self) -> np.dtype:
+        return accumulator(float_type(self.array.dtype))
+
+    @cached_property
+    def rows(self) -> Array:
+        """As primitives take it."""
+        return sparse_rows(self.array, 1, self.device) if self.is_sparse else self.array
+
+    @cached_property
+    def T(self) -> "Matrix":
+        return Matrix(self.kind, f"{self.name}.T", self.array.T.tocsr() if self.is_sparse else self.array.T)
+
+    def tile(self, rows: Any, dtype: np.dtype) -> Any:
+        """Some rows, ready for ``@``."""
+        whole = isinstance(rows, slice) and rows.indices(self.shape[0])[:2] == (0, self.shape[0])
+        part = self.array if whole else self.array[rows]
+        if self.is_sparse:
+            return part if part.dtype == dtype else part.astype(dtype)
+        return part.astype(dtype, copy=False) if dtype.kind == "c" else as_dense(self.device, part, dtype)
+
+    def require_finite(self) -> None:
+        if place := first_non_finite(self.device, self.rows):
+            raise ValueError(f"{self.name} contains NaN or infinity, first at row {place[0]}, column {place[1]}")
+
+
+def require_finite_result(result: Array, *inputs: Matrix) -> None:
+    """NaN and infinity in the inputs reach the result, so only then is there a need to look for them."""
+    if not inputs[0].device.xp.isfinite(result).all():
+        for matrix in inputs:
+            matrix.require_finite()
+        raise ValueError(f"the result overflows {result.dtype}: scale {inputs[0].name} down")
+
+
+def require_product(a: Matrix, b: Matrix) -> None:
+    if a.shape[1] != b.shape[0]:
+        raise ValueError(f"{a.name} has {a.shape[1]} columns, so {b.name} must have as many rows, got shape {b.shape}")
+
+
+def dense(product: Any) -> Array:
+    return product.toarray() if is_sparse(product) else product

@@ -1,0 +1,134 @@
+"""Parts of a matrix product: its largest entries, and a sample of its terms."""
+
+from typing import Any
+
+import numpy as np
+
+from gpusketch.arguments import whole_number
+from gpusketch.dispatch.arrays import is_sparse
+from gpusketch.dispatch.operands import shared_kind, sparse_rows
+from gpusketch.dispatch.primitives.entries import entry_sums
+from gpusketch.dispatch.ranges import traced
+from gpusketch.linalg.entry_weights import Distribution
+from gpusketch.linalg.leaders import Leaders
+from gpusketch.linalg.matrix import Matrix, dense, require_finite_result, require_product
+from gpusketch.sketches.base import Sketch
+from gpusketch.sketches.streams import Family, Role, Stream, resolve_seed
+from gpusketch_kernels.dtypes import accumulator
+from gpusketch_kernels.plan import Array, row_tiles
+from gpusketch_kernels.tables import EntryWeights
+
+MAX_PAIRS = 1 << 27
+# Rescoring this many candidates costs next to nothing beside finding them.
+CANDIDATES_PER_PAIR, FEWEST_CANDIDATES = 20, 20_000
+
+
+def _largest_products(x: Matrix, y: Matrix, k: int, real: np.dtype) -> tuple[Array, Array, Array]:
+    device, leaders = x.device, Leaders(x.device, k, real)
+    side, copied = int((device.workspace_bytes // real.itemsize) ** 0.5), x.shape[1] * (not x.is_sparse) * real.itemsize
+    heights = [min(side, max(64, 8 * device.workspace_bytes // max(copied, 1)))] * 2
+    heights[0] = max(heights[0], side**2 // max(y.shape[0], 1) // max(1, x.shape[1]))
+    for rows in row_tiles(x.shape[0], 1, heights[0]):
+        left = x.tile(rows, real)
+        for columns in row_tiles(y.shape[0], 1, heights[1]):
+            scores = dense(left @ y.tile(columns, real).T)
+            if not (highest := float(scores.max())) < np.inf:
+                require_finite_result(scores, x, y)
+            if highest > leaders.bar:
+                leaders.offer_tile(scores, rows.start, columns.start)
+    return leaders.best()
+
+
+def _paired_products(x: Matrix, y: Matrix, i: Array, j: Array, real: np.dtype) -> Array:
+    values = x.device.empty(i.shape, real)
+    row_values = sum(own.array.nnz // own.shape[0] + 1 if own.is_sparse else own.shape[1] for own in (x, y))
+    for run in row_tiles(len(i), 2 * row_values * real.itemsize, x.device.workspace_bytes):
+        left, right = sorted((x.tile(i[run], real), y.tile(j[run], real)), key=is_sparse)
+        values[run] = (right.multiply(left) if is_sparse(right) else left * right) @ x.device.xp.ones(x.shape[1], real)
+    return values
+
+
+@traced
+def top_inner_products(X: Any, Y: Any, k: int, *, sketch: Sketch | None = None) -> tuple[Any, Any, Any]:
+    """The k pairs of a row of X and a row of Y with the largest inner products, in bounded memory.
+
+    Parameters
+    ----------
+    X, Y : matrices of one width, dense or sparse, on one device
+        If they are the same, each row pairs with itself too, and each other pair comes in both orders.
+    k : int
+    sketch : a sketch with one factor of that width, optional
+        Candidates then come from the sketched rows, and are scored exactly. That is faster for wide rows, and misses
+        pairs that do not stand out from a noise of about ``‖x‖ ‖y‖ / √m``.
+
+    Returns
+    -------
+    i, j, values : arrays of length k, largest first
+
+    Examples
+    --------
+    >>> import gpusketch as gs
+    >>> gs.top_inner_products([[1.0, 0.0], [0.0, 2.0]], [[3.0, 1.0], [-9.0, 4.0]], 2)
+    (array([1, 0]), array([1, 0]), array([8., 3.]))
+    """
+    with (kind := shared_kind([X, Y])).activate(), np.errstate(over="ignore", invalid="ignore"):
+        x, y, k = Matrix.of(kind, "X", X), Matrix.of(kind, "Y", Y), whole_number("k", k, most=MAX_PAIRS)
+        if x.shape[1] != y.shape[1]:
+            raise ValueError(f"X and Y must have the same width, got shapes {x.shape} and {y.shape}")
+        if sketch is not None and not (isinstance(sketch, Sketch) and sketch.dims == x.shape[1:]):
+            raise TypeError(f"sketch must be a sketch with one factor of width {x.shape[1]}, got {sketch!r}")
+        x.require_finite()
+        y.require_finite()
+        real = accumulator(x.real, y.real)
+        if sketch is None:
+            best = _largest_products(x, y, k, real)
+        else:
+            narrow_x, narrow_y = (Matrix(kind, own.name, sketch(own.array, dtype=real)) for own in (x, y))
+            i, j, _ = _largest_products(narrow_x, narrow_y, max(CANDIDATES_PER_PAIR * k, FEWEST_CANDIDATES), real)
+            leaders, values = Leaders(kind.device, k, real), _paired_products(x, y, i, j, real)
+            leaders.offer(i, j, values, values)
+            best = leaders.best()
+        require_finite_result(best[2], x, y)
+        i, j, values = map(kind.adopt, best)
+    return i, j, values
+
+
+def _relative_row_norms(matrix: Matrix) -> np.ndarray:
+    sums = matrix.device.xp.zeros((matrix.shape[0], 5), matrix.real)
+    if matrix.shape[1]:
+        entry_sums(matrix.device, EntryWeights(Distribution.of(matrix, 1).scale), [matrix.rows], sums)
+    on_host = matrix.device.download(sums).astype(float)
+    return np.maximum(np.sqrt(on_host[:, 1]), on_host[:, 0] / max(matrix.shape[1], 1))  # squares may underflow
+
+
+@traced
+def sampled_matmul(A: Any, B: Any, n_draws: int, *, seed: int | None = None) -> Any:
+    """An unbiased estimate of ``A @ B`` from about `n_draws` of its terms ``A[:, i] ⊗ B[i, :]``.
+
+    A term is kept with a chance in proportion to ``‖A[:, i]‖ ‖B[i, :]‖``, up to 1, and rescaled. The expected squared
+    Frobenius error is at most ``‖A‖_F² ‖B‖_F² / n_draws``. The result is dense, unless both inputs are sparse.
+
+    >>> import numpy as np, gpusketch as gs
+    >>> gs.sampled_matmul(np.array([[1.0, 0.0, 0.0]]), np.array([[2.0], [3.0], [4.0]]), 1)
+    array([[2.]])
+    """
+    n_draws, seed = whole_number("n_draws", n_draws), resolve_seed(seed)
+    with (kind := shared_kind([A, B])).activate(), np.errstate(over="ignore", invalid="ignore"):
+        a, b, xp = Matrix.of(kind, "A", A), Matrix.of(kind, "B", B), kind.device.xp
+        require_product(a, b)
+        real, sizes = accumulator(a.real, b.real), _relative_row_norms(a.T) * _relative_row_norms(b)
+        chances = np.minimum(1, min(n_draws, 1e300) * (sizes / (sizes.sum() or 1)))
+        kept = np.flatnonzero(Stream(seed, Family.SAMPLED, 0, Role.PICKS).uniforms(len(sizes)) < chances)
+        product = None
+        row_bytes = sum(own.shape[1] for own in (a.T, b) if not own.is_sparse) * real.itemsize
+        for run in row_tiles(len(kept), row_bytes, 4 * kind.device.workspace_bytes) or [slice(0)]:
+            terms, weights = xp.asarray(kept[run]), xp.asarray((1 / chances[kept[run]]).astype(real))[:, None]
+            right = b.tile(terms, real)
+            part = a.T.tile(terms, real).T @ (right.multiply(weights).tocsr() if b.is_sparse else right * weights)
+            product = part if product is None else product + part
+        assert product is not None
+        if not is_sparse(product):
+            require_finite_result(product, a, b)
+            return kind.adopt(product)
+        require_finite_result(product.data, a, b)
+        return kind.csr(sparse_rows(product, 1, kind.device))

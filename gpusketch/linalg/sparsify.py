@@ -1,0 +1,271 @@
+"""Element-wise sparsification (Kundu and Drineas, 2014): a sparse matrix that equals the given one on average."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gpusketch.arguments import ArgumentError, finite_number, one_of
+from gpusketch.dispatch.operands import shared_kind
+from gpusketch.dispatch.primitives.entries import sample_entries
+from gpusketch.dispatch.ranges import traced
+from gpusketch.dispatch.routes import routed
+from gpusketch.linalg import replacement
+from gpusketch.linalg.entry_weights import Distribution
+from gpusketch.linalg.matrix import Matrix, require_finite_result
+from gpusketch.linalg.spectral import Difference
+from gpusketch.reference.entries import weights
+from gpusketch.sketches.streams import Family, Role, Stream, resolve_seed
+from gpusketch_kernels.sparse import SparseRows
+
+# With this many entries in the sample, its estimate of the density is good to 0.2%.
+FEWEST_PILOT_ENTRIES = 250_000
+# The search for rtol ends within this factor of a size that failed. Lanczos's estimate is low by less than the margin.
+SEARCH_RATIO, ERROR_MARGIN = 1.04, 1.005
+
+
+@dataclass(frozen=True)
+class Request:
+    """`sparsify`'s arguments, checked."""
+
+    size: str
+    value: float
+    delta: float
+    mix: float
+    replace: bool = False
+    symmetric: bool = False
+    seed: int = 0
+
+    @classmethod
+    def of(
+        cls, sizes: dict[str, Any], delta: Any, mix: Any, replace: Any = False, symmetric: Any = False, seed: Any = 0
+    ) -> "Request":
+        if len(given := [name for name, value in sizes.items() if value is not None]) != 1:
+            raise ArgumentError(f"give exactly one of {', '.join(sizes)}, got {' and '.join(given) or 'none'}")
+        size, delta, mix = given[0], finite_number("delta", delta), finite_number("mix", mix)
+        value = finite_number(size, sizes[size], least=size == "n_draws")
+        if value == 0 or (size == "density" and value > 1) or (size == "n_draws" and not value.is_integer()):
+            raise ArgumentError(
+                f"{size} must be "
+                f"{dict(n_draws='a whole number', density='above 0 and at most 1').get(size, 'above 0')}, got {value}"
+            )
+        if not 0 < delta < 1 or mix > 1:
+            raise ArgumentError(f"delta must lie strictly between 0 and 1, and mix from 0 to 1, got {delta} and {mix}")
+        request = cls(
+            size,
+            value,
+            delta,
+            mix,
+            one_of("replace", replace, (True, False)),
+            one_of("symmetric", symmetric, (True, False)),
+            resolve_seed(seed),
+        )
+        if size == "atol":
+            request.require_bound()
+        return request
+
+    def require_bound(self) -> None:
+        if self.mix in (0, 1):
+            raise ArgumentError(f"the bound on the error needs a mix strictly between 0 and 1, got {self.mix:g}")
+
+    def keys(self, purpose: int) -> tuple[int, int]:
+        return divmod(int(Stream(self.seed, Family.SPARSIFY, purpose, Role.SEEDS).words(1)[0]), 1 << 32)
+
+
+class Sparsifier:
+    """Samples the magnitudes of one matrix, at any number of draws."""
+
+    def __init__(self, matrix: Matrix, request: Request) -> None:
+        self.matrix, self.request, self.device = matrix, request, matrix.device
+        self.is_complex = matrix.array.dtype.kind == "c"
+        self.sizes = replace(matrix, array=abs(matrix.array)) if self.is_complex else matrix
+        self.distribution = Distribution.of(self.sizes, request.mix)
+
+    def result(self) -> SparseRows:
+        request, own = self.request, self.distribution
+        if request.symmetric:
+            self._require_symmetry()
+        if not own.totals.nonzeros:
+            return SparseRows.from_sorted(
+                *np.empty((2, 0), int), np.empty(0, Difference(self.matrix, 1).dtype), self.matrix.shape, self.device.xp
+            )
+        if request.size == "rtol":
+            return self._smallest_within(request.value * Difference(self.matrix, own.scale).norm())
+        if request.size == "density":
+            return self.sample(self._draws_for(request.value * math.prod(self.matrix.shape)))
+        if request.size == "n_draws":
+            return self.sample(request.value)
+        # With replacement, a symmetric sample takes half of the draws and their mirror images.
+        return self.sample(
+            np.ceil(own.bound(request.value * own.scale, request.delta)) * (1 + (request.replace and request.symmetric))
+        )
+
+    def _require_symmetry(self) -> None:
+        (r, c), own = self.matrix.shape, Difference(self.sizes, self.distribution.scale)
+        v = np.random.default_rng(0).normal(size=c)
+        if r != c or (
+            r and np.linalg.norm(own.times(v) - own.times(v, True)) > 1e-4 * self.distribution.frobenius_norm
+        ):
+            raise ValueError(f"symmetric=True needs a symmetric matrix, and this one, of shape {r, c}, is not")
+
+    def sample(self, draws: float) -> SparseRows:
+        if self.request.replace and draws < 1e30:
+            sample = self._with_replacement(draws)
+        else:
+            tables = (
+                self.distribution.weights(draws)
+                if draws < math.inf and not self.request.replace
+                else self.distribution.everything()
+            )
+            sample = sample_entries(
+                self.device,
+                replace(tables, keys=self.request.keys(0), symmetric=self.request.symmetric),
+                self.sizes.rows,
+            )
+        if self.is_complex:
+            entries = self._entries_at(self.matrix, *sample.coordinates(self.device.xp)[:2])
+            sample = replace(sample, data=sample.data / abs(entries) * entries)
+        require_finite_result(sample.data, self.matrix)
+        return sample
+
+    def _entries_at(self, matrix: Matrix, rows: Any, columns: Any) -> Any:
+        if not matrix.is_sparse:
+            return matrix.array[rows, columns]
+        xp, width = self.device.xp, matrix.shape[1]
+        own_rows, own_columns, values = matrix.rows.coordinates(xp)
+        return values[xp.searchsorted(own_rows * width + own_columns, rows * width + columns)]
+
+    def _candidates(self, draws: float, purpose: int) -> tuple[np.ndarray, ...]:
+        """On the host: the row, column, value and probability of each entry that an independent sample keeps."""
+        tables = self.distribution.weights(draws) if draws < math.inf else self.distribution.everything()
+        sample = sample_entries(self.device, replace(tables, keys=self.request.keys(purpose)), self.sizes.rows)
+        rows, columns, _ = sample.coordinates(self.device.xp)
+        values = self.device.download(self._entries_at(self.sizes, rows, columns)).astype(float)
+        return (
+            self.device.download(rows),
+            self.device.download(columns),
+            values,
+            np.add(*weights(self.distribution.weights(1), values)),
+        )
+
+    def _with_replacement(self, draws: float) -> SparseRows:
+        from scipy.sparse import csr_array
+
+        draws = math.ceil(draws / (1 + self.request.symmetric))
+        rows, columns, values, chances = self._candidates(replacement.horizon(draws), 0)
+        counts = replacement.times_drawn(rows, columns, chances, float(draws), [self.request.keys(i) for i in range(3)])
+        drawn = counts > 0
+        sample = csr_array(
+            (counts[drawn] / (float(draws) * chances[drawn]) * values[drawn], (rows[drawn], columns[drawn])),
+            self.matrix.shape,
+        )
+        sample = ((sample / 2 + sample.T / 2).tocsr().sorted_indices() if self.request.symmetric else sample).tocoo()
+        return SparseRows.from_sorted(
+            sample.row, sample.col, sample.data.astype(self.sizes.real), self.matrix.shape, self.device.xp
+        )
+
+    def _draws_for(self, entries: float) -> float:
+        if not self.request.replace or entries >= self.distribution.totals.nonzeros:
+            return self.distribution.draws_to_keep(entries)
+        pilot = self.distribution.draws_to_keep(max(2 * entries, FEWEST_PILOT_ENTRIES))
+        rows, columns, _, chances = self._candidates(pilot, 3)
+        inclusion = np.minimum(pilot * chances, 1) if pilot < math.inf else np.ones_like(chances)
+        if not self.request.symmetric:
+            return replacement.draws_for_distinct(entries, chances, inclusion)
+        return 2 * replacement.draws_for_distinct(entries, chances * (1 + (rows != columns)), inclusion)
+
+    def _smallest_within(self, scaled_error: float) -> SparseRows:
+        """Brackets the number of draws, guided by the error's fall as their root, and then halves the bracket."""
+        failed, enough, best, draws = 0.0, math.inf, None, float(max(self.matrix.shape))
+        while enough > SEARCH_RATIO * failed and enough > failed + 1:
+            sample = self.sample(draws)
+            error = Difference(self.matrix, self.distribution.scale, self.device.csr(sample)).norm()
+            excess = ERROR_MARGIN * error / scaled_error
+            if excess <= 1:
+                enough, best = draws, sample
+            elif draws > 1e29:  # the error asked for is below rounding
+                return self.sample(math.inf)
+            else:
+                failed = draws
+            guess = draws * min(max(excess, 0.1), 3) ** 2 * (1.1 if best is None else 0.9)
+            draws = float(math.ceil(math.sqrt(failed * enough) if failed and best else min(guess, enough - 1)))
+        assert best is not None
+        return best
+
+
+@routed
+@traced
+def sparsify(
+    A: Any,
+    n_draws: int | None = None,
+    *,
+    density: float | None = None,
+    atol: float | None = None,
+    rtol: float | None = None,
+    delta: float = 0.1,
+    mix: float = 0.5,
+    replace: bool = False,
+    symmetric: bool = False,
+    seed: int | None = None,
+) -> Any:
+    """A sparse matrix that equals A on average: entries are sampled by their size, and rescaled.
+
+    Parameters
+    ----------
+    A : matrix, dense or sparse, real or complex
+    n_draws, density, atol, rtol : give exactly one
+        `n_draws` is the paper's s. `density` is the share of all entries that the result is expected to hold. `atol`
+        bounds the spectral error, with probability ``1 - delta``. `rtol` searches for the fewest entries whose
+        measured spectral error is within that share of A's norm.
+    mix : float from 0 to 1
+        The share of the probability that follows squares. The rest follows magnitudes.
+    replace : bool
+        True draws with replacement, as the paper does. By default each entry is kept independently, with the
+        chance ``min(1, s p)``, which is faster and no less accurate.
+    symmetric : bool
+        Keeps a symmetric or Hermitian matrix so.
+    seed : int, optional
+        Gives the same entries on every device, for dense and sparse input alike.
+
+    Returns
+    -------
+    CSR matrix
+        SciPy's, CuPy's or torch's, on A's device.
+
+    Examples
+    --------
+    >>> import numpy as np, gpusketch as gs
+    >>> S = gs.sparsify(np.ones((200, 200)), density=0.25, seed=0)
+    >>> abs(S.nnz - 10_000) < 300, round(float(S.max()), 6)
+    (True, 4.0)
+    """
+    request = Request.of(
+        {"n_draws": n_draws, "density": density, "atol": atol, "rtol": rtol}, delta, mix, replace, symmetric, seed
+    )
+    with (kind := shared_kind([A])).activate(), np.errstate(over="ignore", invalid="ignore"):
+        return kind.csr(Sparsifier(Matrix.of(kind, "A", A, takes_complex=True), request).result())
+
+
+@traced
+def min_draws(
+    A: Any, *, atol: float | None = None, rtol: float | None = None, delta: float = 0.1, mix: float = 0.5
+) -> int:
+    """The paper's number of draws for a spectral error of `atol`, or of `rtol` times A's norm.
+
+    It holds with probability ``1 - delta``, and often exceeds the number of entries: `sparsify`'s `rtol` measures.
+
+    >>> import numpy as np, gpusketch as gs
+    >>> gs.min_draws(np.ones((100, 100)), rtol=0.5)
+    18243
+    """
+    request = Request.of({"atol": atol, "rtol": rtol}, delta, mix)
+    request.require_bound()
+    with (kind := shared_kind([A])).activate(), np.errstate(over="ignore", invalid="ignore"):
+        sparsifier = Sparsifier(Matrix.of(kind, "A", A, takes_complex=True), request)
+        if not (own := sparsifier.distribution).totals.nonzeros:
+            return 0
+        unit = own.scale if request.size == "atol" else Difference(sparsifier.matrix, own.scale).norm()
+    if math.isinf(draws := own.bound(request.value * unit, delta)):
+        raise ValueError(f"{request.size}={request.value} would take more than 1e308 draws")
+    return math.ceil(draws)

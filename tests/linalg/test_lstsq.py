@@ -1,0 +1,82 @@
+"""`lstsq` against LAPACK."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import gpusketch as gs
+from gpusketch.linalg.least_squares import _Problem
+
+ROWS, N = 12_000, 30
+
+
+@pytest.fixture
+def never_direct(monkeypatch):
+    monkeypatch.setattr("gpusketch.linalg.least_squares.LEAST_ENTRIES", 0)
+    monkeypatch.delattr(_Problem, "solve_directly")
+
+
+def problem(rng, condition, residual, rows=ROWS, n=N):
+    """With a known solution, since the residual is normal to the columns."""
+    left, right = np.linalg.qr(rng.normal(size=(rows, n + 1)))[0], np.linalg.qr(rng.normal(size=(n, n)))[0]
+    a, x = left[:, :n] * np.geomspace(1, 1 / condition, n) @ right, rng.normal(size=n) / n**0.5
+    return a, a @ x + residual * left[:, n], x
+
+
+@pytest.mark.parametrize("condition", [1, 1e5, 1e10])
+@pytest.mark.parametrize("residual", [0, 1e-8, 1])
+def test_as_accurate_as_lapack(condition, residual, never_direct, rng):
+    a, b, x = problem(rng, condition, residual)
+    ours, theirs = gs.lstsq(a, b, seed=0), np.linalg.lstsq(a, b, rcond=1e-14)[0]
+    assert np.linalg.norm(ours - x) <= 10 * max(np.linalg.norm(theirs - x), 2e-16 * condition)
+    assert np.linalg.norm(a.T @ (b - a @ ours)) <= 1e-14 * (np.linalg.norm(ours) + residual)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_several_right_hand_sides(each_library, dtype, never_direct, rng):
+    a, b = rng.normal(size=(600, 6)).astype(dtype), (rng.normal(size=(600, 3)) * [1e-9, 0, 1e9]).astype(dtype)
+    got = each_library.run(gs.lstsq, a, b, seed=0)
+    assert got.dtype == dtype
+    np.testing.assert_allclose(got, np.linalg.lstsq(a.astype(float), b)[0], rtol=1e-6 if dtype == "f4" else 1e-11)
+
+
+@pytest.mark.parametrize("factor", [1, 1e200, 1e-200, 0])
+def test_dependent_columns_give_the_least_norm(factor, never_direct, rng):
+    a, b = rng.normal(size=(ROWS, 8)) @ rng.normal(size=(8, N)), rng.normal(size=ROWS)
+    np.testing.assert_allclose(
+        gs.lstsq(factor * a, factor * b, seed=0), np.linalg.lstsq(a, b)[0] * bool(factor), atol=1e-14
+    )
+
+
+@pytest.mark.parametrize("store", [np.asarray, np.asfortranarray, sp.csc_array])
+def test_columns_with_a_single_non_zero(store, never_direct, rng):
+    a, b = np.hstack([np.eye(3000, 95), rng.normal(size=(3000, 5))]), rng.normal(size=3000)
+    for seed in range(5):
+        np.testing.assert_allclose(gs.lstsq(store(a), b, seed=seed), np.linalg.lstsq(a, b)[0], atol=1e-12)
+
+
+def test_a_sketch_that_loses_a_direction_is_found_out(monkeypatch, rng):
+    monkeypatch.setattr("gpusketch.linalg.least_squares.STACKED_SKETCHES", 1)
+    a, b = np.eye(3000, 100), rng.normal(size=3000)
+    np.testing.assert_allclose(gs.lstsq(a, b, seed=0), b[:100], atol=1e-13)
+
+
+def test_sparse_on_a_gpu(cuda, never_direct, rng):
+    a, b = sp.random_array((500, 5), density=0.3, rng=rng, format="csr"), rng.normal(size=500)
+    np.testing.assert_allclose(cuda.run(gs.lstsq, a, b), np.linalg.lstsq(a.toarray(), b)[0], atol=1e-13)
+
+
+@pytest.mark.parametrize("shape", [(5, 20), (20, 5), (0, 3), (3, 0)])
+def test_small_and_wide_problems(each_device, shape, rng):
+    a, b = rng.normal(size=shape), rng.normal(size=shape[0])
+    np.testing.assert_allclose(each_device.run(gs.lstsq, a, b), np.linalg.lstsq(a, b)[0], atol=1e-13)
+
+
+@pytest.mark.parametrize("rows", [10, 100_000])
+def test_bad_input(rows):
+    a, b = np.ones((rows, 3)), np.ones(rows)
+    with pytest.raises(ValueError, match=rf"b must have shape \({rows},\)"):
+        gs.lstsq(a, b[1:])
+    a[7, 2] = np.nan
+    with pytest.raises(ValueError, match="A contains NaN or infinity, first at row 7, column 2"):
+        gs.lstsq(a, b)

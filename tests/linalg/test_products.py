@@ -1,0 +1,125 @@
+"""Compressed, sampled and top-k products, against the exact one."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import gpusketch as gs
+from tests.truth import assert_close, normal
+
+
+def factors_of_a_sparse_product(rng, rows=30, columns=50, entries=12):
+    """Both dense, since they hide a rotation."""
+    product = sp.random_array(
+        (rows, columns), density=entries / (rows * columns), rng=rng, data_sampler=lambda size: rng.normal(size=size)
+    ).toarray()
+    rotation = np.linalg.qr(rng.normal(size=(columns, columns)))[0]
+    return product @ rotation, rotation.T, product
+
+
+@pytest.mark.parametrize("route", ["product", "fft"])
+def test_a_sparse_product_is_recovered(each_library, route, monkeypatch, rng):
+    if route == "fft":
+        monkeypatch.setattr("gpusketch.linalg.compressed.MAX_GRAM_ENTRIES", 0)
+        monkeypatch.setattr("gpusketch.sketches.sums.MAX_GRAM_ENTRIES", 0)
+    a, b, product = factors_of_a_sparse_product(rng)
+    own = gs.compressed_matmul(each_library.put(a), each_library.put(b), 96, seed=0)
+    assert_close(each_library.get(own.to_dense()), product)
+    i, j, values = map(each_library.get, own.top_k(5))
+    assert (i * 50 + j).tolist() == np.argsort(-np.abs(product).ravel())[:5].tolist()
+    assert_close(values, product[i, j])
+    assert_close(each_library.get(own.entries(i[:, None], np.arange(50))), product[i])
+    assert float(own.entries(int(i[0]), int(j[0]) - 50)) == pytest.approx(values[0])
+    assert own.error < 0.02 and own.norm == pytest.approx(np.linalg.norm(product), rel=0.1)
+
+
+def test_default_repeats_recover_for_every_seed(rng):
+    a, b, product = factors_of_a_sparse_product(rng, 100, 100, 100)
+    for seed in range(20):
+        assert_close(gs.compressed_matmul(a, b, 800, seed=seed).to_dense(), product)
+
+
+@pytest.mark.parametrize(
+    "stores", [(sp.csr_array, sp.coo_array), (sp.csc_array, np.asarray), (np.asarray, sp.csr_array)]
+)
+def test_sparse_factors(each_device, stores, rng):
+    a, b = (sp.random_array(shape, density=0.1, rng=rng).toarray() for shape in ((20, 9), (9, 30)))
+    stored = [each_device.put(store(own)) for store, own in zip(stores, (a, b), strict=True)]
+    got = gs.compressed_matmul(*stored, 64, repeats=2, seed=0)
+    assert_close(each_device.get(got.to_dense()), gs.compressed_matmul(a, b, 64, repeats=2, seed=0).to_dense())
+    sampled = each_device.get(gs.sampled_matmul(*stored, 5, seed=0))
+    assert_close(sampled.toarray() if sp.issparse(sampled) else sampled, gs.sampled_matmul(a, b, 5, seed=0))
+
+
+def test_slices_add_up(rng):
+    a, b = normal(rng, (10, 40), "f8"), normal(rng, (40, 7), "f8")
+    parts = [gs.compressed_matmul(a[:, run], b[run], 32, seed=4) for run in (slice(15), slice(15, 15), slice(15, 40))]
+    assert_close(sum(parts).to_dense(), gs.compressed_matmul(a, b, 32, seed=4).to_dense())
+    with pytest.raises(ValueError, match="same shape, m, repeats and seed"):
+        parts[0] + gs.compressed_matmul(a, b, 32, seed=5)
+
+
+@pytest.mark.parametrize("repeats", [1, 4, 13])
+def test_a_dense_product_knows_its_error_and_its_top(repeats, small_workspace, rng):
+    a, b = normal(rng, (80, 30)), normal(rng, (30, 90))
+    own = gs.compressed_matmul(a, b, 1000, repeats=repeats, seed=0)
+    estimate = own.to_dense()
+    assert own.error == pytest.approx(np.sqrt(np.mean((estimate - a @ b) ** 2)), rel=0.15)
+    np.testing.assert_array_equal(np.abs(own.top_k(50)[2]), np.sort(np.abs(estimate).ravel())[::-1][:50])
+
+
+@pytest.mark.parametrize("k", [1, 40, 10_000])
+def test_top_inner_products(each_library, k, small_workspace, rng):
+    x, y = normal(rng, (70, 9)), normal(rng, (45, 9))
+    i, j, values = map(each_library.get, gs.top_inner_products(each_library.put(x), each_library.put(y), k))
+    exact = x.astype(float) @ y.T
+    assert_close(values, np.sort(exact.ravel())[::-1][:k])
+    assert_close(values, exact[i, j])
+    assert len(set(zip(i, j, strict=True))) == len(i)
+
+
+@pytest.mark.parametrize("stores", [(np.asarray, np.asarray), (sp.csr_array, sp.csr_array), (np.asarray, sp.csr_array)])
+@pytest.mark.parametrize("sketch", [None, gs.SRHT(400, 64, 0)])
+def test_planted_pairs_are_found(each_device, stores, sketch, monkeypatch, rng):
+    monkeypatch.setattr("gpusketch.linalg.products.FEWEST_CANDIDATES", 1)
+    x, y = normal(rng, (60, 400)), normal(rng, (50, 400))
+    y[:5] = x[10:15] + y[:5] / 2
+    stored = [each_device.put(store(own)) for store, own in zip(stores, (x, y), strict=True)]
+    i, j, values = map(each_device.get, gs.top_inner_products(*stored, 5, sketch=sketch))
+    assert sorted(zip(i, j, strict=True)) == [(10 + n, n) for n in range(5)]
+    assert_close(values, (x[i].astype(float) * y[j]).sum(1))
+
+
+def test_sampled_product_is_unbiased_with_the_variance_of_norm_sampling(rng):
+    a, b = rng.normal(size=(4, 60)) * rng.lognormal(size=60), rng.normal(size=(60, 3))
+    samples = np.array([gs.sampled_matmul(a, b, 15, seed=seed) for seed in range(1500)])
+    assert (np.abs(samples.mean(0) - a @ b) < 4 * samples.std(0) / 1500**0.5).all()
+    sizes = np.linalg.norm(a, axis=0) * np.linalg.norm(b, axis=1)
+    assert samples.var(0).sum() == pytest.approx(
+        np.sum(sizes**2 * (1 / np.minimum(1, 15 * sizes / sizes.sum()) - 1)), rel=0.1
+    )
+
+
+def test_enough_draws_give_the_exact_product(each_library, rng):
+    a, b = normal(rng, (4, 60)), normal(rng, (60, 3))
+    assert_close(each_library.run(gs.sampled_matmul, 1e25 * a, 1e-25 * b, n_draws=10**30), a.astype(float) @ b)
+    assert not each_library.run(gs.sampled_matmul, 0 * a, b, n_draws=5).any()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda a: gs.compressed_matmul(a, a, 8), "A has 3 columns, so B must have as many rows"),
+        (lambda a: gs.compressed_matmul(a, np.nan * a.T, 8), "B contains NaN"),
+        (lambda a: gs.compressed_matmul(a, a.T, 0), "m must be at least 1"),
+        (lambda a: gs.compressed_matmul(a, a.T, 8).entries(2, 0), "i must hold integers from -2 to 1"),
+        (lambda a: gs.sampled_matmul(a, np.inf * a.T, 8), "B contains NaN or infinity"),
+        (lambda a: gs.top_inner_products(a, a.T, 1), "same width"),
+        (lambda a: gs.top_inner_products(a, -np.inf * a, 1), "Y contains NaN or infinity"),
+        (lambda a: gs.top_inner_products(1e200 * a, 1e200 * a, 1), "overflows float64"),
+        (lambda a: gs.top_inner_products(a, a, 1, sketch=gs.SRHT(4, 2)), "one factor of width 3"),
+    ],
+)
+def test_bad_input(call, message):
+    with pytest.raises((TypeError, ValueError, IndexError), match=message):
+        call(np.ones((2, 3)))
