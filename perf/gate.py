@@ -31,12 +31,13 @@ class Step(NamedTuple):
 
 def steps(rehearse: bool) -> list[Step]:
     python, flag = [sys.executable, "-m"], ["--rehearse"] * rehearse
+    patience = 10 if rehearse else 1
     workload = [*python, "perf.workload", *flag]
     tests = ["tests/sketches/test_golden.py"] if rehearse else ["-m", "not tooling", "-n", "12"]
 
     def sanitizer(tool: str) -> Step:
         wrapper = [] if rehearse else ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9"]
-        return Step(tool, [*wrapper, *workload, "--cases"], 40, tuple(wrapper[:1]))
+        return Step(tool, [*wrapper, *workload, "--cases"], 40 * patience, tuple(wrapper[:1]))
 
     return [
         Step(
@@ -44,8 +45,8 @@ def steps(rehearse: bool) -> list[Step]:
         ),
         sanitizer("memcheck"),
         *[sanitizer("racecheck")] * (not rehearse),
-        Step("benchmarks", [*python, "perf.gpu", "--seconds", "15", *flag], 200, ("torch",)),
-        Step("ncu", [*python, "perf.nsight", "compute", *flag], 45, () if rehearse else ("ncu",)),
+        Step("benchmarks", [*python, "perf.gpu", "--seconds", "15", *flag], 200 * patience, ("torch",)),
+        Step("ncu", [*python, "perf.nsight", "compute", *flag], 45 * patience, () if rehearse else ("ncu",)),
     ]
 
 

@@ -146,7 +146,9 @@ def features(run: Run) -> Table:
     table.race(contest, {"plain": 0.77, "torch": None})
     table.race(contests.rbf_features(run.arena, x, 4096), {"": None})
     for dtype in (FLOAT32, bfloat16()):
-        table.race(contests.projection(run.arena, [x.astype(dtype)] * 2, 4096), {"": 1}, str(dtype))
+        table.race(
+            contests.projection(run.arena, [x.astype(dtype)] * 2, run.machine.scaled(4096, 64)), {"": 1}, str(dtype)
+        )
     return table
 
 

@@ -47,7 +47,7 @@ def main() -> None:
     x, cuda = machine.arena.random(machine.scaled(options.rows), options.columns, options.dtype), machine.gpu.xp.cuda
     with gs.config_context(kernels=options.kernels):
         calls = [
-            OPERATIONS[name](machine.arena, x, options.components, options.degree).ours
+            OPERATIONS[name](machine.arena, x, machine.scaled(options.components, 64), options.degree).ours
             for name in options.operations or OPERATIONS
         ]
         calls.append(machine.arena.copy_of(1 << machine.scaled(30, 12)))  # the ceiling, measured the same way

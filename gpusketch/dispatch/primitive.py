@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from gpusketch.dispatch import ranges
 from gpusketch.dispatch.batches import each_once, take
 from gpusketch.dispatch.check import Comparison, KernelMismatchError, Magnitudes, compare, row_norms
 from gpusketch.dispatch.config import EVERY_ROW, Config, current_config
@@ -66,6 +67,10 @@ class Primitive(ABC):
         """`terms`, if any, is C-ordered and of the type that arithmetic is done in."""
         if not out.shape[0]:
             return
+        # The usual GPU call, without the cost of asking what would need staging.
+        if device.limits is not None and _are_dense_like(inputs, out):
+            self._run(device, tables, inputs, out, terms)
+            return
         source, target = float_type(*[x.dtype for x in inputs]), out.dtype
         # Only the GPU's dense kernels read one type and write another.
         if device.limits is None or target == FLOAT64 or any(isinstance(x, SparseRows) for x in inputs):
@@ -102,10 +107,13 @@ class Primitive(ABC):
             plan = self._plan(device, tables, layout, config)
             bound = tables.bound[key] = plan.bind(device, tables), plan.variant
         run, variant = bound
-        run(inputs, out, terms)
+        if ranges.is_watched:
+            ranges.in_range(self.name, (*inputs, out), run, inputs, out, terms)
+        else:
+            run(inputs, out, terms)
         if config.kernels != "reference" and is_check_due(device, variant, config):
             for rows in rows_to_check(inputs, out):
-                self._check(device, tables, inputs, out, terms, rows, variant)
+                ranges.in_range("reference check", (), self._check, device, tables, inputs, out, terms, rows, variant)
 
     def _plan(self, device: Device, tables: Any, layout: Layout, config: Config) -> Plan:
         if config.kernels == "reference":
@@ -235,29 +243,30 @@ def rows_to_check(inputs: Sequence[Array], out: Array) -> list[list[slice]]:
     return [[slice(row, row + 1) for row in np.linspace(n_rows - 1, 0, count).astype(int).tolist()]]
 
 
+def _are_dense_like(inputs: Sequence[Array], out: Array) -> bool:
+    for x in inputs:  # noqa: SIM110 (as in `routes`)
+        if isinstance(x, SparseRows) or x.dtype != out.dtype:
+            return False
+    return True
+
+
 def _is_columnar(x: Array) -> bool:
     return not isinstance(x, SparseRows) and x.strides[0] == x.itemsize != x.strides[1] and x.shape[1] > 1
 
 
 def _layout_of(device: Device, inputs: Sequence[Array], out: Array) -> Layout:
-    first = inputs[0]
-    shared = len(inputs) > 1 and all(x is first for x in inputs)
-    sparse = tuple(x.indices.dtype if isinstance(x, SparseRows) else None for x in inputs)
-    contiguous, offsets = all(index is None for index in sparse), 0
+    first, shared, contiguous, offsets, index_types = inputs[0], len(inputs) > 1, True, 0, []
+    for x in inputs:
+        shared &= x is first
+        index_types.append(x.indices.dtype if (is_sparse := isinstance(x, SparseRows)) else None)
+        contiguous &= not is_sparse
     if contiguous and device.limits is not None:
         for x in (first, out) if shared else (*inputs, out):
             row_step, column_step = x.strides
             contiguous &= column_step == x.itemsize
             offsets |= device.address(x) | row_step
-    return Layout(
-        first.dtype,
-        out.dtype,
-        shared,
-        contiguous,
-        contiguous and offsets % VECTOR_BYTES == 0,
-        _is_columnar(first),
-        sparse,
-    )
+    aligned = contiguous and offsets % VECTOR_BYTES == 0
+    return Layout(first.dtype, out.dtype, shared, contiguous, aligned, _is_columnar(first), tuple(index_types))
 
 
 def _bytes_of(inputs: Sequence[Array]) -> int:

@@ -1,15 +1,30 @@
 """NVTX ranges, which name our operations in a profiler's timeline."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import wraps
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import nvtx
 
 DOMAIN = "gpusketch"
+# Without a profiler, nvtx hands out a dummy, and there is no one to spell out shapes for.
+is_watched = type(nvtx.get_domain(DOMAIN)) is nvtx.Domain
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+
+
+def _with_shapes(name: str, arguments: Iterable[Any]) -> str:
+    arrays = [own for own in arguments if hasattr(own, "shape") and hasattr(own, "dtype")]
+    return " ".join([name, *(f"{own.dtype}{list(own.shape)}" for own in arrays)])
+
+
+def in_range(name: str, arrays: Iterable[Any], function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
+    nvtx.push_range(_with_shapes(name, arrays) if is_watched else name, domain=DOMAIN)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        nvtx.pop_range(domain=DOMAIN)
 
 
 def traced(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -18,11 +33,9 @@ def traced(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
     suffix = "" if function.__name__ == "__call__" else f".{function.__name__}"
 
     @wraps(function)
-    def in_range(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        nvtx.push_range(type(args[0]).__name__ + suffix if is_method else function.__name__, domain=DOMAIN)
-        try:
-            return function(*args, **kwargs)
-        finally:
-            nvtx.pop_range(domain=DOMAIN)
+    def entry(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        return in_range(
+            type(args[0]).__name__ + suffix if is_method else function.__name__, args, function, *args, **kwargs
+        )
 
-    return in_range
+    return entry

@@ -1,35 +1,53 @@
-"""Calls that another library must see whole: torch to record them, Dask to put them off."""
+"""Calls that another library must see whole: torch to record them, Dask to put them off.
+
+The two faces are plug-ins, loaded when such an array is first seen.
+"""
 
 import sys
 from collections.abc import Callable
 from functools import wraps
+from importlib import import_module
 from typing import Any, ParamSpec, TypeVar
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
-def _any_is(array_type: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+def _holds(module: str, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    array_type = getattr(sys.modules[module], name, ())  # missing while another thread imports it
     for value in (*args, *kwargs.values()):  # noqa: SIM110 (a generator would cost a microsecond a call)
         if isinstance(value, array_type):
             return True
     return False
 
 
-def routed(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Hands such calls to the function of the same name in that library's face. torch.compile traces through it."""
-    name = "sketch" if function.__name__ == "__call__" else function.__name__
+def is_dask(array: Any) -> bool:
+    return "dask.array" in sys.modules and _holds("dask.array", "Array", (array,), {})
 
+
+def _routing(function: Callable[Arguments, Result], name: str, to_torch: bool) -> Callable[Arguments, Result]:
     @wraps(function)
     def entry(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        if "torch" in sys.modules and _any_is(sys.modules["torch"].Tensor, args, kwargs):
+        if to_torch and "torch" in sys.modules and _holds("torch", "Tensor", args, kwargs):
             from gpusketch.torch import functional
 
             if functional.is_recorded(name, args, kwargs):
                 return getattr(functional, name)(*args, **kwargs)
+        if "dask.array" in sys.modules and _holds("dask.array", "Array", args, kwargs):
+            return getattr(import_module("gpusketch.dask"), name)(*args, **kwargs)
         return function(*args, **kwargs)
 
     return entry
+
+
+def routed(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Hands such calls to the function of the same name in either face. torch.compile traces through it."""
+    return _routing(function, "sketch" if function.__name__ == "__call__" else function.__name__, to_torch=True)
+
+
+def deferred_as(name: str) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
+    """The same for Dask alone."""
+    return lambda function: _routing(function, name, to_torch=False)
 
 
 def unrouted(function: Any) -> Any:

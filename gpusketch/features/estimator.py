@@ -15,6 +15,7 @@ from gpusketch.dispatch.arrays import is_sparse, kind_of
 from gpusketch.dispatch.arrays.numpy import NUMPY
 from gpusketch.dispatch.devices import gpu_for_host_data
 from gpusketch.dispatch.ranges import traced
+from gpusketch.dispatch.routes import deferred_as, is_dask
 from gpusketch.features.feature_map import FeatureMap
 from gpusketch.features.rows import TrainingRows, matrix_operands
 from gpusketch_kernels.cpu.device import CPU
@@ -30,7 +31,9 @@ def validated(estimator: BaseEstimator, x: Any, *, reset: bool) -> Any:
     """
     is_array = isinstance(x, np.ndarray | np.memmap) and not isinstance(x, np.matrix | np.ma.MaskedArray)
     is_ready = (is_array or is_sparse(x)) and (x.dtype.kind in "biuf" or is_float(x.dtype)) and x.ndim == 2
-    if kind_of(x) is NUMPY and not (is_ready and x.shape[1] and (x.shape[0] or not reset)):
+    if is_dask(x):
+        x = x if not np.isnan(x.shape).any() else x.copy().compute_chunk_sizes()
+    elif kind_of(x) is NUMPY and not (is_ready and x.shape[1] and (x.shape[0] or not reset)):
         x = NUMPY.view(x) if np.ma.isMaskedArray(x) else x
         return validate_data(estimator, x, reset=reset, accept_sparse=True, ensure_all_finite=False)
     if x.ndim != 2:
@@ -58,7 +61,7 @@ class FeatureEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     map_: FeatureMap
 
     @abstractmethod
-    def _fit_map(self, data: TrainingRows) -> FeatureMap: ...
+    def map_for(self, data: TrainingRows) -> FeatureMap: ...
 
     def result_type(self, input_type: np.dtype, float_type: np.dtype) -> np.dtype:
         """The type of the features, for input of `input_type` that a sketch would turn into `float_type`."""
@@ -74,10 +77,13 @@ class FeatureEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         self.__dict__.pop("map_", None)  # a failed fit must not leave the old map beside the new width
         X = validated(self, X, reset=True)
         gpu_for_host_data(self.device)
-        kind = kind_of(X)
-        with kind.activate():
-            self.map_ = self._fit_map(TrainingRows(kind.device, matrix_operands(kind, X).inputs[0], weights))
+        self.map_ = self._fit_map(X, weights)
         return self
+
+    @deferred_as("fit_map")
+    def _fit_map(self, X: Any, weights: np.ndarray | None) -> FeatureMap:
+        with (kind := kind_of(X)).activate():
+            return self.map_for(TrainingRows(kind.device, matrix_operands(kind, X).inputs[0], weights))
 
     @traced
     def transform(self, X: Any, *, out: Any = None) -> Any:
@@ -86,7 +92,11 @@ class FeatureEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         They go into `out` if it is given, which may be a memory-mapped file.
         """
         require_fitted(self)
-        X = validated(self, X, reset=False)
+        return self.features_of(validated(self, X, reset=False), out)
+
+    @deferred_as("transform")
+    def features_of(self, X: Any, out: Any, first_row: int = 0) -> Any:
+        """`transform` for gpusketch's own layers, of checked rows that error messages number from `first_row`."""
         kind, gpu = kind_of(X), gpu_for_host_data(self.device)
         with kind.activate():
             operands = matrix_operands(kind, X)
@@ -95,7 +105,7 @@ class FeatureEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
                 self.map_.m, out, None if out is not None else self.result_type(rows.dtype, operands.dtype)
             )
             if gpu is None or kind.device is not CPU:
-                self.map_.write(kind.device, rows, target)
+                self.map_.write(kind.device, rows, target, first_row)
             else:
                 for tile, features in self.map_.stream(gpu, rows.__getitem__, rows.shape[0], target.dtype):
                     CPU.copy(target[tile], features)
@@ -109,9 +119,11 @@ class FeatureEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         """
         require_fitted(self)
         n_samples = whole_number("n_samples", n_samples, most=MAX_ERROR_SAMPLES)
-        X = validated(self, X, reset=False)
-        kind = kind_of(X)
-        with kind.activate():
+        return self.error_on(validated(self, X, reset=False), n_samples)
+
+    @deferred_as("kernel_error")
+    def error_on(self, X: Any, n_samples: int) -> float:
+        with (kind := kind_of(X)).activate():
             return self.map_.kernel_error(kind.device, matrix_operands(kind, X).inputs[0], n_samples)
 
     @property

@@ -113,16 +113,12 @@ def _scale_gamma(data: TrainingRows) -> float:
     """scikit-learn's ``1 / (d · X.var())``, or 1 for constant X."""
 
     def mean_per_row(tables: MomentTables) -> np.ndarray:
-        total = np.zeros(2)
-        for tile, moments in data.moments(tables):
-            values = data.device.download(moments).astype(np.float64)
-            total += (values if data.weights is None else values * data.weights[tile, None]).sum(axis=0)
-        return total / (data.x.shape[0] if data.weights is None else data.weights.sum())
+        return data.sum_moments(tables) / (data.x.shape[0] if data.weights is None else data.weights.sum())
 
     with np.errstate(over="ignore", invalid="ignore"):
         row_sum, square = mean_per_row(MomentTables(np.ones(data.d)))
         spread = square - row_sum**2 / data.d
-        if spread < square / 16 and not isinstance(data.x, SparseRows):  # that difference has cancelled
+        if spread < square / 16 and not data.is_sparse:  # that difference has cancelled
             spread = mean_per_row(MomentTables(np.full(data.d, row_sum / data.d), centred=True))[1]
     if not np.isfinite(spread):
         raise ValueError(f"the variance of X overflows {data.x.dtype}: scale X down")

@@ -32,6 +32,14 @@ class NormalEquations:
     def accumulating(self, device: Device) -> "Accumulation":
         return Accumulation(self, device)
 
+    def absorb(self, gram: np.ndarray, shift: np.ndarray) -> None:
+        """Adds sums around the same shift, and keeps `gram` for the total."""
+        if not np.isfinite(np.diag(gram)).all():
+            raise ValueError("the normal equations overflow float64: scale X or y down")
+        if self.gram is not None:
+            gram += self.gram
+        self.gram, self.shift, self.solutions = gram, shift, {}
+
     def solve(self, alpha: float, fit_intercept: bool) -> tuple[np.ndarray, np.ndarray]:
         """Coefficients (targets, m) and intercepts (targets,)."""
         if (alpha, fit_intercept) not in self.solutions:
@@ -93,11 +101,5 @@ class Accumulation:
         self._sum.add(rows)
 
     def commit(self) -> None:
-        if self._shift is None:
-            return
-        gram, equations = self._sum.download(), self.equations
-        if not np.isfinite(np.diag(gram)).all():
-            raise ValueError("the normal equations overflow float64: scale X or y down")
-        if equations.gram is not None:
-            gram += equations.gram
-        equations.gram, equations.shift, equations.solutions = gram, self.device.download(self._shift), {}
+        if self._shift is not None:
+            self.equations.absorb(self._sum.download(), self.device.download(self._shift))

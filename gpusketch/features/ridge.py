@@ -1,7 +1,6 @@
 """Ridge regression and classification on features that are never held all at once."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -11,33 +10,16 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 
 from gpusketch.arguments import ArgumentError, finite_number, one_of
-from gpusketch.dispatch.arrays import kind_of
-from gpusketch.dispatch.arrays.numpy import NUMPY
-from gpusketch.dispatch.devices import gpu_for_host_data
-from gpusketch.dispatch.operands import Operands
-from gpusketch.dispatch.primitive import as_dense
 from gpusketch.dispatch.ranges import traced
-from gpusketch.dispatch.streaming import upload
 from gpusketch.features.estimator import FeatureEstimator, require_fitted, validated
 from gpusketch.features.normal_equations import NormalEquations
-from gpusketch.features.rows import matrix_operands
-from gpusketch_kernels.dtypes import FLOAT64, accumulator
-from gpusketch_kernels.plan import Array, Device, row_tiles
-
-# In float64. Each tile rereads the whole Gram matrix, so it needs a few thousand rows to keep BLAS busy.
-TILE_BYTES = 96 << 20
-
-
-def _on_host(values: Any) -> Any:
-    kind = kind_of(values)
-    with kind.activate():
-        return values if kind is NUMPY else kind.device.download(kind.view(values))
+from gpusketch.features.ridge_passes import accumulate, labels_of, on_host, scores_of
 
 
 def _checked_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     if sample_weight is None:
         return None
-    weights = np.asarray(_on_host(sample_weight), np.float64)
+    weights = np.asarray(on_host(sample_weight), np.float64)
     if weights.shape not in ((), (n_rows,)):
         raise ValueError(f"sample_weight must have shape ({n_rows},), got {weights.shape}")
     if not np.isfinite(weights).all() or (weights < 0).any():
@@ -57,7 +39,7 @@ class _StreamingRidge(BaseEstimator):
     def _require_targets(self, y: Any) -> Any:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
-        return _on_host(y)
+        return on_host(y)
 
     def _learn(
         self, X: Any, y: np.ndarray, encode: Callable[[np.ndarray], np.ndarray], sample_weight: Any, *, restart: bool
@@ -77,47 +59,11 @@ class _StreamingRidge(BaseEstimator):
                 raise ValueError("sample_weight is all zero")
             self.features_ = clone(self.features).fit_weighted(X, weights)
         equations = NormalEquations(self.features_.map_.m, encode(y[:1]).shape[1]) if restart else self.equations_
-        with self._tiles_of(X) as (_, device, tiles):
-            batch = equations.accumulating(device)
-            for tile, features in tiles:
-                batch.add(features, encode(y[tile]), None if weights is None else weights[tile])
-            batch.commit()
+        accumulate(self.features_, equations, X, y, encode, weights)
         self.equations_, self.settings_ = equations, settings
 
-    @contextmanager
-    def _tiles_of(self, X: Any) -> Iterator[tuple[Operands, Device, Iterator[tuple[slice, Array]]]]:
-        """The features of X, a tile at a time, on the device where they are made."""
-        kind, feature_map = kind_of(X), self.features_.map_
-        gpu = gpu_for_host_data(self.features_.device) if kind.device.limits is None else None
-        with (gpu or kind).activate():
-            operands, device = matrix_operands(kind, X), gpu or kind.device
-            (x,) = operands.inputs
-
-            def tiles() -> Iterator[tuple[slice, Array]]:
-                dtype, row_values = (
-                    self.features_.result_type(x.dtype, operands.dtype),
-                    feature_map.m + bool(gpu) * feature_map.d,
-                )
-                for tile in row_tiles(x.shape[0], row_values * FLOAT64.itemsize, TILE_BYTES):
-                    features = device.empty((tile.stop - tile.start, feature_map.m), dtype)
-                    in_flight: list[Any] = []  # `write` waits for the GPU, so it need last no longer
-                    feature_map.write(device, upload(gpu, x[tile], in_flight) if gpu else x[tile], features, tile.start)
-                    yield tile, features
-
-            yield operands, device, tiles()
-
     def _scores(self, X: Any, squeeze: bool) -> Any:
-        X = validated(self, X, reset=False)
-        coefficients, intercepts = self._solution
-        with self._tiles_of(X) as (operands, device, tiles):
-            shape = (X.shape[0],) if squeeze else (X.shape[0], len(intercepts))
-            result, target = operands.allocate(shape, dtype=accumulator(operands.dtype))
-            weights, offsets = device.xp.asarray(coefficients).T, device.xp.asarray(intercepts)
-            for tile, features in tiles:
-                # In float64: at a small alpha, large coefficients cancel.
-                scores = (as_dense(device, features, FLOAT64) @ weights + offsets).reshape(target[tile].shape)
-                operands.device.copy(target[tile], scores if device is operands.device else device.download(scores))
-        return result
+        return scores_of(self.features_, self._solution, squeeze, validated(self, X, reset=False))
 
     @property
     def _solution(self) -> tuple[np.ndarray, np.ndarray]:
@@ -188,7 +134,7 @@ class SketchedRidge(MultiOutputMixin, RegressorMixin, _StreamingRidge):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The coefficient of determination, R²."""
-        return r2_score(_on_host(y), _on_host(self.predict(X)), sample_weight=_on_host(sample_weight))
+        return r2_score(on_host(y), on_host(self.predict(X)), sample_weight=on_host(sample_weight))
 
     @property
     def coef_(self) -> np.ndarray:
@@ -249,7 +195,7 @@ class SketchedRidgeClassifier(ClassifierMixin, _StreamingRidge):
         restart = not self.__sklearn_is_fitted__()
         if restart and classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit")
-        classes = self.classes_ if classes is None else np.unique(_on_host(classes))
+        classes = self.classes_ if classes is None else np.unique(on_host(classes))
         if not restart and not np.array_equal(classes, self.classes_):
             raise ValueError(f"classes must be {self.classes_}, as on the first call, got {classes}")
         return self._fit(X, self._labels(y), classes, sample_weight, restart)
@@ -264,16 +210,11 @@ class SketchedRidgeClassifier(ClassifierMixin, _StreamingRidge):
     def predict(self, X: Any) -> Any:
         """Labels: of the same kind and device as X if they are numbers, else a NumPy array."""
         scores = self.decision_function(X)
-        kind, scores = kind_of(scores), _on_host(scores)
-        labels = self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)]
-        if kind is NUMPY or labels.dtype.kind not in "biuf":
-            return labels
-        with kind.activate():
-            return kind.adopt(kind.device.xp.asarray(labels))
+        return labels_of(self.classes_, scores)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy."""
-        return accuracy_score(_on_host(y), _on_host(self.predict(X)), sample_weight=_on_host(sample_weight))
+        return accuracy_score(on_host(y), on_host(self.predict(X)), sample_weight=on_host(sample_weight))
 
     @property
     def coef_(self) -> np.ndarray:

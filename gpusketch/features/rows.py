@@ -127,18 +127,36 @@ class TrainingRows:
     def real(self) -> np.dtype:
         return accumulator(float_type(self.x.dtype))
 
-    def moments(self, tables: MomentTables) -> Iterator[tuple[slice, Array]]:
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self.x, SparseRows)
+
+    def _moments(self, tables: MomentTables) -> Iterator[tuple[slice, Array]]:
         real, tile_of = self.real, self.tile_of or self.x.__getitem__
         row_values = 4 + (stored_per_row(self.x) if self.tile_of else 0)
         for tile in row_tiles(self.x.shape[0], row_values * real.itemsize, self.device.workspace_bytes):
             yield tile, moments_of(self.device, tables, tile_of(tile), real)
 
+    def sum_moments(self, tables: MomentTables) -> np.ndarray:
+        total = np.zeros(2)
+        for tile, moments in self._moments(tables):
+            values = self.device.download(moments).astype(np.float64)
+            with np.errstate(over="ignore", invalid="ignore"):
+                total += (values if self.weights is None else values * self.weights[tile, None]).sum(axis=0)
+        return total
+
     def require_finite(self) -> None:
         if self.x.shape[0] == 0 or self.d == 0:
             raise ValueError(f"fitting needs at least one row and one column, got shape {self.x.shape}")
-        for tile, moments in self.moments(MomentTables(np.zeros(self.d))):
+        self.require_finite_values()
+
+    def require_finite_values(self, first_row: int = 0) -> None:
+        for tile, moments in self._moments(MomentTables(np.zeros(self.d))):
             if not self.device.xp.isfinite(moments).all():
-                require_finite(self.device, self.x[tile], tile.start)
+                require_finite(self.device, self.x[tile], first_row + tile.start)
+
+    def pick(self, chosen: np.ndarray) -> Any:
+        return to_host(self.device, self.x, chosen)
 
     def sample(self) -> Sample:
         most = min(MOST_SAMPLED, max(FEWEST_SAMPLED, SAMPLED_VALUES // self.d))
@@ -149,4 +167,4 @@ class TrainingRows:
             rows = np.flatnonzero(self.weights)
             rows = rows[spread_evenly(len(rows), most)]
             weights = self.weights[rows]
-        return Sample(to_host(self.device, self.x, rows), weights / weights.sum())
+        return Sample(self.pick(rows), weights / weights.sum())

@@ -68,9 +68,11 @@ class Matrix:
             return part if part.dtype == dtype else part.astype(dtype)
         return part.astype(dtype, copy=False) if dtype.kind == "c" else as_dense(self.device, part, dtype)
 
-    def require_finite(self) -> None:
+    def require_finite(self, first_row: int = 0) -> None:
         if place := first_non_finite(self.device, self.rows):
-            raise ValueError(f"{self.name} contains NaN or infinity, first at row {place[0]}, column {place[1]}")
+            raise ValueError(
+                f"{self.name} contains NaN or infinity, first at row {first_row + place[0]}, column {place[1]}"
+            )
 
 
 def require_finite_result(result: Array, *inputs: Matrix) -> None:

@@ -9,6 +9,7 @@ from gpusketch.dispatch.arrays import is_sparse
 from gpusketch.dispatch.operands import shared_kind, sparse_rows
 from gpusketch.dispatch.primitives.entries import entry_sums
 from gpusketch.dispatch.ranges import traced
+from gpusketch.linalg.entries import Entries
 from gpusketch.linalg.entry_weights import Distribution
 from gpusketch.linalg.leaders import Leaders
 from gpusketch.linalg.matrix import Matrix, dense, require_finite_result, require_product
@@ -96,7 +97,7 @@ def top_inner_products(X: Any, Y: Any, k: int, *, sketch: Sketch | None = None) 
 def _relative_row_norms(matrix: Matrix) -> np.ndarray:
     sums = matrix.device.xp.zeros((matrix.shape[0], 5), matrix.real)
     if matrix.shape[1]:
-        entry_sums(matrix.device, EntryWeights(Distribution.of(matrix, 1).scale), [matrix.rows], sums)
+        entry_sums(matrix.device, EntryWeights(Distribution.of(Entries(matrix), 1).scale), [matrix.rows], sums)
     on_host = matrix.device.download(sums).astype(float)
     return np.maximum(np.sqrt(on_host[:, 1]), on_host[:, 0] / max(matrix.shape[1], 1))  # squares may underflow
 

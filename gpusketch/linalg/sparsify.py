@@ -8,21 +8,24 @@ import numpy as np
 
 from gpusketch.arguments import ArgumentError, finite_number, one_of
 from gpusketch.dispatch.operands import shared_kind
-from gpusketch.dispatch.primitives.entries import sample_entries
 from gpusketch.dispatch.ranges import traced
-from gpusketch.dispatch.routes import routed
+from gpusketch.dispatch.routes import deferred_as
 from gpusketch.linalg import replacement
+from gpusketch.linalg.entries import Entries
 from gpusketch.linalg.entry_weights import Distribution
-from gpusketch.linalg.matrix import Matrix, require_finite_result
+from gpusketch.linalg.matrix import Matrix
 from gpusketch.linalg.spectral import Difference
 from gpusketch.reference.entries import weights
 from gpusketch.sketches.streams import Family, Role, Stream, resolve_seed
 from gpusketch_kernels.sparse import SparseRows
+from gpusketch_kernels.tables import EntryWeights
 
 # With this many entries in the sample, its estimate of the density is good to 0.2%.
 FEWEST_PILOT_ENTRIES = 250_000
 # The search for rtol ends within this factor of a size that failed. Lanczos's estimate is low by less than the margin.
 SEARCH_RATIO, ERROR_MARGIN = 1.04, 1.005
+# With this many draws, the error is below rounding.
+ENDLESS_DRAWS = 1e30
 
 
 @dataclass(frozen=True)
@@ -74,96 +77,73 @@ class Request:
 
 
 class Sparsifier:
-    """Samples the magnitudes of one matrix, at any number of draws."""
+    """Finds the number of draws that a request stands for, and takes samples."""
 
-    def __init__(self, matrix: Matrix, request: Request) -> None:
-        self.matrix, self.request, self.device = matrix, request, matrix.device
-        self.is_complex = matrix.array.dtype.kind == "c"
-        self.sizes = replace(matrix, array=abs(matrix.array)) if self.is_complex else matrix
-        self.distribution = Distribution.of(self.sizes, request.mix)
+    def __init__(self, entries: Entries, request: Request) -> None:
+        self.entries, self.request = entries, request
+        self.distribution = Distribution.of(entries.sizes, request.mix)
+        self._is_hermitian = request.symmetric and self._mirrors(conjugated=True)
+        if request.symmetric and not (self._is_hermitian or self._mirrors(conjugated=False)):
+            raise ValueError(f"symmetric=True needs a symmetric matrix, and this one, of shape {entries.shape}, is not")
 
-    def result(self) -> SparseRows:
+    def _mirrors(self, conjugated: bool) -> bool:
+        (r, c), own = self.entries.shape, Difference(self.entries, self.distribution.scale)
+        if r != c or not r:
+            return r == c
+        v = np.random.default_rng(0).normal(size=c)
+        mirrored = own.times(v, True).conj() if conjugated else own.times(v, True)
+        return bool(np.linalg.norm(own.times(v) - mirrored) <= 1e-4 * self.distribution.frobenius_norm)
+
+    def draws(self) -> float:
+        """Infinity keeps every entry."""
         request, own = self.request, self.distribution
-        if request.symmetric:
-            self._require_symmetry()
         if not own.totals.nonzeros:
-            return SparseRows.from_sorted(
-                *np.empty((2, 0), int), np.empty(0, Difference(self.matrix, 1).dtype), self.matrix.shape, self.device.xp
-            )
+            return math.inf
         if request.size == "rtol":
-            return self._smallest_within(request.value * Difference(self.matrix, own.scale).norm())
+            return self._fewest_within(request.value * Difference(self.entries, own.scale).norm())
         if request.size == "density":
-            return self.sample(self._draws_for(request.value * math.prod(self.matrix.shape)))
+            return self._draws_for(request.value * math.prod(self.entries.shape))
         if request.size == "n_draws":
-            return self.sample(request.value)
+            return request.value
         # With replacement, a symmetric sample takes half of the draws and their mirror images.
-        return self.sample(
-            np.ceil(own.bound(request.value * own.scale, request.delta)) * (1 + (request.replace and request.symmetric))
+        return np.ceil(own.bound(request.value * own.scale, request.delta)) * (
+            1 + (request.replace and request.symmetric)
         )
 
-    def _require_symmetry(self) -> None:
-        (r, c), own = self.matrix.shape, Difference(self.sizes, self.distribution.scale)
-        v = np.random.default_rng(0).normal(size=c)
-        if r != c or (
-            r and np.linalg.norm(own.times(v) - own.times(v, True)) > 1e-4 * self.distribution.frobenius_norm
-        ):
-            raise ValueError(f"symmetric=True needs a symmetric matrix, and this one, of shape {r, c}, is not")
+    def independent_weights(self, draws: float) -> EntryWeights | None:
+        """None if the sample is not one of independent entries."""
+        if self.request.replace and draws < ENDLESS_DRAWS:
+            return None
+        tables = self.distribution.weights(math.inf if self.request.replace else draws)
+        return replace(tables, keys=self.request.keys(0), symmetric=self.request.symmetric)
 
     def sample(self, draws: float) -> SparseRows:
-        if self.request.replace and draws < 1e30:
-            sample = self._with_replacement(draws)
-        else:
-            tables = (
-                self.distribution.weights(draws)
-                if draws < math.inf and not self.request.replace
-                else self.distribution.everything()
-            )
-            sample = sample_entries(
-                self.device,
-                replace(tables, keys=self.request.keys(0), symmetric=self.request.symmetric),
-                self.sizes.rows,
-            )
-        if self.is_complex:
-            entries = self._entries_at(self.matrix, *sample.coordinates(self.device.xp)[:2])
-            sample = replace(sample, data=sample.data / abs(entries) * entries)
-        require_finite_result(sample.data, self.matrix)
-        return sample
-
-    def _entries_at(self, matrix: Matrix, rows: Any, columns: Any) -> Any:
-        if not matrix.is_sparse:
-            return matrix.array[rows, columns]
-        xp, width = self.device.xp, matrix.shape[1]
-        own_rows, own_columns, values = matrix.rows.coordinates(xp)
-        return values[xp.searchsorted(own_rows * width + own_columns, rows * width + columns)]
+        tables = self.independent_weights(draws)
+        return self._with_replacement(draws) if tables is None else self.entries.sample(tables)
 
     def _candidates(self, draws: float, purpose: int) -> tuple[np.ndarray, ...]:
-        """On the host: the row, column, value and probability of each entry that an independent sample keeps."""
-        tables = self.distribution.weights(draws) if draws < math.inf else self.distribution.everything()
-        sample = sample_entries(self.device, replace(tables, keys=self.request.keys(purpose)), self.sizes.rows)
-        rows, columns, _ = sample.coordinates(self.device.xp)
-        values = self.device.download(self._entries_at(self.sizes, rows, columns)).astype(float)
-        return (
-            self.device.download(rows),
-            self.device.download(columns),
-            values,
-            np.add(*weights(self.distribution.weights(1), values)),
+        """The row, column, value and probability of each entry that an independent sample keeps."""
+        rows, columns, values = self.entries.candidates(
+            replace(self.distribution.weights(draws), keys=self.request.keys(purpose))
         )
+        return rows, columns, values, np.add(*weights(self.distribution.weights(1), values))
 
     def _with_replacement(self, draws: float) -> SparseRows:
         from scipy.sparse import csr_array
 
-        draws = math.ceil(draws / (1 + self.request.symmetric))
+        draws, shape = float(math.ceil(draws / (1 + self.request.symmetric))), self.entries.shape
         rows, columns, values, chances = self._candidates(replacement.horizon(draws), 0)
-        counts = replacement.times_drawn(rows, columns, chances, float(draws), [self.request.keys(i) for i in range(3)])
-        drawn = counts > 0
-        sample = csr_array(
-            (counts[drawn] / (float(draws) * chances[drawn]) * values[drawn], (rows[drawn], columns[drawn])),
-            self.matrix.shape,
-        )
-        sample = ((sample / 2 + sample.T / 2).tocsr().sorted_indices() if self.request.symmetric else sample).tocoo()
-        return SparseRows.from_sorted(
-            sample.row, sample.col, sample.data.astype(self.sizes.real), self.matrix.shape, self.device.xp
-        )
+        counts = replacement.times_drawn(rows, columns, chances, draws, [self.request.keys(i) for i in range(3)])
+        factors = counts / (draws * chances)
+        if self.request.symmetric:  # half of each draw goes to its mirror image
+            half = csr_array((factors / 2 * values, (rows, columns)), shape)
+            whole = (half + (half.T.conj() if self._is_hermitian else half.T)).tocsr().sorted_indices().tocoo()
+            rows, columns, values, factors = whole.row, whole.col, whole.data, np.ones(whole.nnz)
+        values = (factors * values).astype(self.entries.dtype)
+        if not np.isfinite(values).all():
+            raise ValueError(f"the result overflows {values.dtype}: scale A down")
+        kept = factors > 0
+        return SparseRows.from_sorted(rows[kept], columns[kept], values[kept], shape, self.entries.device.xp)
 
     def _draws_for(self, entries: float) -> float:
         if not self.request.replace or entries >= self.distribution.totals.nonzeros:
@@ -175,26 +155,27 @@ class Sparsifier:
             return replacement.draws_for_distinct(entries, chances, inclusion)
         return 2 * replacement.draws_for_distinct(entries, chances * (1 + (rows != columns)), inclusion)
 
-    def _smallest_within(self, scaled_error: float) -> SparseRows:
+    def _fewest_within(self, scaled_error: float) -> float:
         """Brackets the number of draws, guided by the error's fall as their root, and then halves the bracket."""
-        failed, enough, best, draws = 0.0, math.inf, None, float(max(self.matrix.shape))
-        while enough > SEARCH_RATIO * failed and enough > failed + 1:
-            sample = self.sample(draws)
-            error = Difference(self.matrix, self.distribution.scale, self.device.csr(sample)).norm()
-            excess = ERROR_MARGIN * error / scaled_error
-            if excess <= 1:
-                enough, best = draws, sample
-            elif draws > 1e29:  # the error asked for is below rounding
-                return self.sample(math.inf)
-            else:
-                failed = draws
-            guess = draws * min(max(excess, 0.1), 3) ** 2 * (1.1 if best is None else 0.9)
-            draws = float(math.ceil(math.sqrt(failed * enough) if failed and best else min(guess, enough - 1)))
-        assert best is not None
-        return best
+        failed, enough, draws = 0.0, math.inf, float(max(self.entries.shape))
+        while enough > SEARCH_RATIO * failed and enough > failed + 1 and draws < ENDLESS_DRAWS:
+            sample = self.entries.device.csr(self.sample(draws))
+            excess = ERROR_MARGIN * Difference(self.entries, self.distribution.scale, sample).norm() / scaled_error
+            failed, enough = (failed, draws) if excess <= 1 else (draws, enough)
+            guess = draws * min(max(excess, 0.1), 3) ** 2 * (0.9 if excess <= 1 else 1.1)
+            draws = float(
+                math.ceil(math.sqrt(failed * enough) if failed and enough < math.inf else min(guess, enough - 1))
+            )
+        return enough
 
 
-@routed
+@deferred_as("sparsified")
+def _sparsified(A: Any, request: Request) -> Any:
+    with (kind := shared_kind([A])).activate(), np.errstate(over="ignore", invalid="ignore"):
+        sparsifier = Sparsifier(Entries(Matrix.of(kind, "A", A, takes_complex=True)), request)
+        return kind.csr(sparsifier.sample(sparsifier.draws()))
+
+
 @traced
 def sparsify(
     A: Any,
@@ -243,8 +224,7 @@ def sparsify(
     request = Request.of(
         {"n_draws": n_draws, "density": density, "atol": atol, "rtol": rtol}, delta, mix, replace, symmetric, seed
     )
-    with (kind := shared_kind([A])).activate(), np.errstate(over="ignore", invalid="ignore"):
-        return kind.csr(Sparsifier(Matrix.of(kind, "A", A, takes_complex=True), request).result())
+    return _sparsified(A, request)
 
 
 @traced
@@ -262,10 +242,10 @@ def min_draws(
     request = Request.of({"atol": atol, "rtol": rtol}, delta, mix)
     request.require_bound()
     with (kind := shared_kind([A])).activate(), np.errstate(over="ignore", invalid="ignore"):
-        sparsifier = Sparsifier(Matrix.of(kind, "A", A, takes_complex=True), request)
+        sparsifier = Sparsifier(Entries(Matrix.of(kind, "A", A, takes_complex=True)), request)
         if not (own := sparsifier.distribution).totals.nonzeros:
             return 0
-        unit = own.scale if request.size == "atol" else Difference(sparsifier.matrix, own.scale).norm()
+        unit = own.scale if request.size == "atol" else Difference(sparsifier.entries, own.scale).norm()
     if math.isinf(draws := own.bound(request.value * unit, delta)):
         raise ValueError(f"{request.size}={request.value} would take more than 1e308 draws")
     return math.ceil(draws)

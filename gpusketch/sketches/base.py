@@ -145,6 +145,14 @@ class Sketch(ABC):
         """Factors (items, n, d), of which all sketches fit the workspace, to their sums (items, m)."""
         return sum_rows_after_sketching(self, device, block, weights, real)
 
+    def columns(self, start: int, width: int) -> tuple["Sketch", np.ndarray]:
+        """Of a sketch with one factor: a run of its columns as a sketch, and the signs of that sketch's outputs.
+
+        `start` is a multiple of a power of two that is at least `width`.
+        """
+        tables = {name: table[start : start + width] for name, table in self.tables.items()}
+        return self.from_tables((width,), self.m, tables, None, self.options), np.ones(self.m, np.int8)
+
     def for_block(self, offset: Any, width: int) -> "Sketch | None":
         """The sketch of the `width` columns from `offset` on, or None if there are none."""
         if offset != 0:

@@ -20,6 +20,11 @@ def transform_rows(device: Device, x: Array, out: Array) -> None:
     transform(device, _tables_of(x.shape[1]), [x], out)
 
 
+def require_length(length: int, axis: int) -> None:
+    if length < 1 or length & (length - 1) or length > MAX_LENGTH:
+        raise ValueError(f"the length along axis {axis} must be a power of two up to 2**28, got {length}")
+
+
 @routed
 @traced
 def fwht(x: Any, axis: int = -1, *, out: Any = None, dtype: Any = None) -> Any:
@@ -35,8 +40,7 @@ def fwht(x: Any, axis: int = -1, *, out: Any = None, dtype: Any = None) -> Any:
     with kind.activate():
         operands = Operands(kind, [x], axis)
         length = operands.inputs[0].shape[-1]
-        if length < 1 or length & (length - 1) or length > MAX_LENGTH:
-            raise ValueError(f"the length along axis {axis} must be a power of two up to 2**28, got {length}")
+        require_length(length, axis)
         result, target = operands.output(length, out, dtype)
         for (rows,), written in matrices(kind.device, operands.inputs, target):
             transform_rows(kind.device, rows, written)

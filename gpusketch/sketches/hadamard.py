@@ -99,6 +99,13 @@ class TensorSRHT(Sketch):
         own = self.kernel_tables
         return sum(hadamard_cost(length, own.planes) + self.m * STREAMED_VALUE for length in own.lengths)
 
+    def columns(self, start: int, width: int) -> tuple[Sketch, np.ndarray]:
+        """An aligned block of H is a smaller H, with a sign for each row."""
+        (signs,), (picks,) = self.kernel_tables.signs, self.kernel_tables.picks
+        tables = {"signs_0": signs[:, start : start + width], "rows_0": picks % ceil_power_of_two(width)}
+        row_signs = 1 - 2 * (np.bitwise_count(picks & start) & 1).astype(np.int8)
+        return self.from_tables((width,), self.m, tables, None, self.options), row_signs.repeat(len(signs))[: self.m]
+
     def _diagonals(self) -> list[np.ndarray]:
         own = self.kernel_tables
         return [signs[0] if own.planes == 1 else own.gain * (signs[0] + 1j * signs[1]) for signs in own.signs]

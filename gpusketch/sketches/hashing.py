@@ -218,8 +218,7 @@ class CountSketch(TensorSketch):
         if (block := blocks.get((offset, width))) is None:
             if len(blocks) >= MAX_KEPT_BLOCKS or sum(length for _, length in list(blocks)) + width > self.dims[0]:
                 blocks.clear()
-            tables = {name: table[offset:end] for name, table in self.tables.items()}
-            block = blocks[offset, width] = self.from_tables((width,), self.m, tables)
+            block = blocks[offset, width] = self.columns(offset, width)[0]
         return block
 
     def _shown_dims(self) -> int:

@@ -114,6 +114,9 @@ class RecursiveSketch(Sketch):
     def row_cost(self) -> float:
         return sum(node.row_cost for node in self.nodes)
 
+    def columns(self, start: int, width: int) -> tuple[Sketch, np.ndarray]:
+        return self.nodes[0].columns(start, width)
+
     def _dense(self) -> np.ndarray:
         if len(self.nodes) == 1:
             return self.nodes[0].to_dense()

@@ -128,10 +128,6 @@ def apply_tensor(source: Any, tensor: Tensor, *, out: Any = None, dtype: Any = N
     return _into(out, contract(form, [tensor], 1, [*tensor.shape[:-order], source.m], _type_name(dtype, out)))
 
 
-def sparsify(A: Tensor, *args: Any, **options: Any) -> Tensor:
-    raise ValueError("gradients do not flow through sparsify, and it cannot be traced: pass tensor.detach(), eagerly")
-
-
 def fwht(x: Tensor, axis: int = -1, *, out: Any = None, dtype: Any = None) -> Tensor:
     rows = x.movedim(axis, -1)
     return _into(out, contract(Form("fwht"), [rows], 1, rows.shape, _type_name(dtype, out)).movedim(-1, axis))

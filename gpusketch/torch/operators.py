@@ -129,7 +129,8 @@ class _Contraction(torch.autograd.Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Tensor) -> None:
         ctx.settings, *operands = inputs
-        _remember(ctx, *ctx.settings()[:2], operands)
+        form, slot, *_ = ctx.settings()
+        _remember(ctx, form, slot, operands)
         ctx.save_for_forward(*operands)
         ctx.result_type = str(output.dtype)
 

@@ -1,19 +1,17 @@
 """The one place that hands kernels and memory to CuPy."""
 
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
 from threading import Lock
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from gpusketch_kernels.plan import Array, Limits
 from gpusketch_kernels.sparse import SparseRows
-
-Launcher = Callable[..., None]
-"""``launch(blocks, *arguments)``, on the current stream."""
 
 VECTOR_BYTES = 16
 MAX_BLOCKS = 2**31 - 1
@@ -39,24 +37,23 @@ class Pointer:
 
 @dataclass(frozen=True)
 class Matrices:
-    """A kernel parameter ``Matrices<T, count>``: a sequence of two-dimensional arrays of any strides."""
+    """A kernel parameter ``Matrices<T, count>``: a sequence of two-dimensional arrays of any strides, or ``[None]``."""
 
     dtype: np.dtype
     count: int = 1
 
-    def __call__(self, arrays: Sequence[Array | None]) -> np.ndarray:
+    def __call__(self, arrays: Sequence[Array]) -> np.ndarray:
+        if arrays[0] is None:
+            return _no_matrices(self.count)
         size = self.dtype.itemsize
         words: list[int] = []
         for array in arrays:
-            if array is None:
-                words += 0, 0, 0, 0, 0
-                continue
             _require_dtype(array, self.dtype)
             address, (row_step, column_step), columns = array.data.ptr, array.strides, array.shape[1]
             aligned = column_step == size and (address | row_step) % VECTOR_BYTES == 0
             words += address, row_step // size, column_step // size, columns, columns if aligned else 0
         # CuPy passes a NumPy array of one element by value.
-        return np.array(words, np.int64).view(_struct_of_matrices(self.count))
+        return np.frombuffer(struct.pack(f"{len(words)}q", *words), _struct_of_matrices(self.count))
 
 
 @cache
@@ -64,22 +61,24 @@ def _struct_of_matrices(count: int) -> np.dtype:
     return np.dtype([("words", np.int64, (5 * count,))])
 
 
+@cache
+def _no_matrices(count: int) -> np.ndarray:
+    return np.zeros(1, _struct_of_matrices(count))
+
+
 def _require_dtype(array: Array, dtype: Any) -> None:
     if array.dtype != dtype:
         raise TypeError(f"a kernel takes an array of {np.dtype(dtype)}, got {array.dtype}")
 
 
-class Binary(Protocol):
+class Binary(NamedTuple):
     """A compiled kernel, with what its launch needs."""
 
-    @property
-    def function(self) -> Any: ...
-    @property
-    def threads(self) -> int: ...
-    @property
-    def shared_bytes(self) -> int: ...
-    @property
-    def trailing_arguments(self) -> tuple[Any, ...]: ...
+    function: Any
+    threads: int
+    shared_bytes: int
+    trailing_arguments: tuple[Any, ...] = ()
+    owners: tuple[Any, ...] = ()
 
 
 class Kernel(Protocol):
@@ -90,6 +89,40 @@ class Kernel(Protocol):
         """One converter a parameter. A raw launch checks nothing, so every argument goes through these."""
 
     def build(self, gpu: "Gpu") -> Binary: ...
+
+
+@dataclass(frozen=True)
+class Launcher:
+    """``launch(blocks, *arguments)``, on the current stream."""
+
+    binary: Binary
+    packed: list[Any]
+    """Every argument of the kernel, with None for those that each call brings."""
+    open_slots: list[tuple[int, Callable[[Any], Any]]]
+
+    @classmethod
+    def of(cls, binary: Binary, parameters: Sequence[Callable[[Any], Any]]) -> "Launcher":
+        if binary.shared_bytes > 48 << 10:
+            binary.function.max_dynamic_shared_size_bytes = binary.shared_bytes
+        return cls(binary, [*[None] * len(parameters), *binary.trailing_arguments], list(enumerate(parameters)))
+
+    def fixing(self, *arguments: Any) -> "Launcher":
+        """Packs these arguments once. Each ``...`` stays open."""
+        packed, pairs = self.packed.copy(), list(zip(self.open_slots, arguments, strict=True))
+        for (position, convert), argument in pairs:
+            packed[position] = None if argument is ... else convert(argument)
+        # A packed matrix is only an address.
+        binary = self.binary._replace(owners=arguments)
+        return Launcher(binary, packed, [slot for slot, argument in pairs if argument is ...])
+
+    def __call__(self, blocks: int, *arguments: Any) -> None:
+        if blocks > MAX_BLOCKS:
+            raise ValueError(f"this call needs {blocks} blocks and CUDA allows {MAX_BLOCKS}: pass fewer rows")
+        packed, binary = self.packed.copy(), self.binary
+        for (position, convert), argument in zip(self.open_slots, arguments, strict=True):
+            packed[position] = convert(argument)
+        if blocks:  # CuPy would turn an empty grid into one block
+            binary.function((blocks,), (binary.threads,), tuple(packed), shared_mem=binary.shared_bytes)
 
 
 class Gpu:
@@ -213,24 +246,8 @@ class Gpu:
 
     def load(self, kernel: Kernel) -> Launcher:
         if kernel not in self._launchers:
-            self._launchers[kernel] = _launcher(kernel.build(self), kernel.parameters)
+            self._launchers[kernel] = Launcher.of(kernel.build(self), kernel.parameters)
         return self._launchers[kernel]
-
-
-def _launcher(binary: Binary, parameters: Sequence[Callable[[Any], Any]]) -> Launcher:
-    function, block, shared_bytes = binary.function, (binary.threads,), binary.shared_bytes
-    trailing = binary.trailing_arguments
-    if shared_bytes > 48 << 10:
-        function.max_dynamic_shared_size_bytes = shared_bytes
-
-    def launch(blocks: int, *arguments: Any) -> None:
-        if blocks > MAX_BLOCKS:
-            raise ValueError(f"this call needs {blocks} blocks and CUDA allows {MAX_BLOCKS}: pass fewer rows")
-        packed = [convert(argument) for convert, argument in zip(parameters, arguments, strict=True)]
-        if blocks:  # CuPy would turn an empty grid into one block
-            function((blocks,), block, (*packed, *trailing), shared_mem=shared_bytes)
-
-    return launch
 
 
 @cache

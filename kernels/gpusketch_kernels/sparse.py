@@ -40,6 +40,10 @@ class SparseRows:
         return cls(xp.asarray(values), xp.asarray(columns.astype(np.int32)), xp.asarray(indptr), shape[1])
 
     @classmethod
+    def empty(cls, shape: tuple[int, int], dtype: np.dtype, xp: Any) -> "SparseRows":
+        return cls.from_sorted(np.empty(0, int), np.empty(0, int), np.empty(0, dtype), shape, xp)
+
+    @classmethod
     def stacked(cls, parts: Sequence["SparseRows"], xp: Any) -> "SparseRows":
         """Of parts that hold no entries but their own."""
         starts = np.cumsum([0, *(len(part.data) for part in parts)]).tolist()

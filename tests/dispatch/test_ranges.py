@@ -15,12 +15,26 @@ def events(monkeypatch):
     return log
 
 
-def test_names(events):
-    gs.SRHT(4, 4).adjoint(gs.fwht(np.ones(4)))
+def test_public_calls_are_ranges(events):
+    with gs.config_context(check="never"):
+        gs.SRHT(4, 4).adjoint(gs.fwht(np.ones(4)))
     assert events == [("gpusketch", name) for name in ("fwht", None, "SRHT.adjoint", None)]
 
 
-def test_an_error_closes_the_range(events):
+def test_under_a_profiler_they_nest_and_carry_shapes(events, monkeypatch):
+    monkeypatch.setattr("gpusketch.dispatch.ranges.is_watched", True)
+    with gs.config_context(check="always"):
+        gs.SRHT(4, 2)(np.ones((3, 4), "f4"))
+    primitive = "hadamard_product float32[3, 4] float32[3, 2]"
+    assert [name for _, name in events] == ["SRHT float32[3, 4]", primitive, None, "reference check", None, None]
+
+
+@pytest.mark.parametrize(
+    "call", [gs.SRHT(4, 4), gs.fwht, gs.RBFSketch().fit, lambda x: gs.lstsq(x, x), lambda x: gs.sparsify(x, 1)]
+)
+def test_an_error_closes_every_range(events, call, monkeypatch):
+    monkeypatch.setattr("gpusketch.dispatch.ranges.is_watched", True)
     with pytest.raises(ValueError):
-        gs.SRHT(4, 4)(np.ones(5))
-    assert events == [("gpusketch", "SRHT"), ("gpusketch", None)]
+        call(np.full((5, 5), np.nan))
+    depths = np.cumsum([1 if name else -1 for _, name in events])
+    assert depths[-1] == 0 and (depths[:-1] > 0).all()

@@ -1,15 +1,10 @@
 """The emulator catches what it is there to catch: faults planted in the shipped sources."""
 
-import importlib.util
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import gpusketch as gs
-from gpusketch_kernels.cuda import kernel
-from gpusketch_kernels.gpu import Pointer, gpu
+from gpusketch_kernels.gpu import Pointer
 from tests.emulator.machine import EmulatorError
 from tests.truth import normal
 
@@ -68,30 +63,3 @@ def test_a_false_promise_of_alignment(cuda, monkeypatch, rng):
 def test_launchers_refuse_an_array_of_the_wrong_type(cuda):
     with pytest.raises(TypeError, match="takes an array of float32, got float64"):
         Pointer(np.float32)(cuda.put(np.ones(3)))
-
-
-@pytest.fixture
-def plant_in_cuda(monkeypatch):
-    def plant(file, right, wrong):
-        read = kernel.read_source
-        assert right in read(file)
-        monkeypatch.setattr(
-            kernel, "read_source", lambda name: read(name).replace(right, wrong if name == file else right)
-        )
-        monkeypatch.setattr(gpu(0), "_launchers", {})
-
-    return plant
-
-
-@pytest.fixture
-def plant_in_triton(monkeypatch, tmp_path):
-    def plant(module, right, wrong):
-        name = f"gpusketch_kernels.triton.{module}"
-        source = Path(importlib.util.find_spec(name).origin).read_text(encoding="utf-8")
-        assert right in source
-        (tmp_path / "faulty.py").write_text(source.replace(right, wrong), encoding="utf-8")
-        spec = importlib.util.spec_from_file_location(name, tmp_path / "faulty.py")
-        monkeypatch.setitem(sys.modules, name, importlib.util.module_from_spec(spec))
-        spec.loader.exec_module(sys.modules[name])
-
-    return plant

@@ -5,8 +5,8 @@ from functools import cache
 import numpy as np
 
 from gpusketch_kernels.dtypes import bfloat16
-from gpusketch_kernels.gpu import Pointer
-from gpusketch_kernels.triton.kernel import SCRATCH_POINTERS, TritonBinary
+from gpusketch_kernels.gpu import Binary, Pointer
+from gpusketch_kernels.triton.kernel import SCRATCH_POINTERS
 from tests.emulator import machine
 from tests.emulator.arrays import ndarray
 from tests.emulator.machine import EmulatorError
@@ -116,4 +116,4 @@ def build(kernel, gpu):
         if len(np.unique(stored)) < len(stored):
             raise EmulatorError(f"race in global memory: {kernel.name} writes an address twice")
 
-    return TritonBinary(function, 32 * kernel.warps, 0)
+    return Binary(function, 32 * kernel.warps, 0, SCRATCH_POINTERS)

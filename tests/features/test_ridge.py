@@ -14,7 +14,7 @@ FEATURES = gs.PolynomialSketch(coef0=1, n_components=96, random_state=0)
 
 @pytest.fixture
 def small_tiles(monkeypatch):
-    monkeypatch.setattr("gpusketch.features.ridge.TILE_BYTES", 50_000)
+    monkeypatch.setattr("gpusketch.features.ridge_passes.TILE_BYTES", 50_000)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

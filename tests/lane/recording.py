@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 import gpusketch as gs
 from gpusketch.selfcheck import Inputs
-from gpusketch_kernels.gpu import Gpu, gpu
+from gpusketch_kernels.gpu import Binary, Gpu, Launcher, gpu
 from tests import emulator
 from tests.emulator import machine
 from tests.lane.compilers import build
@@ -24,7 +24,7 @@ def kernels_of(case, card, dtype, kernels):
 
     def record(_, kernel):
         loaded.append(kernel)
-        return lambda *arguments: None
+        return Launcher.of(Binary(lambda *_, **__: None, 0, 0), kernel.parameters)
 
     with (
         patch.object(Gpu, "load", record),

@@ -46,20 +46,22 @@ class EntrySums(Primitive):
 entry_sums = EntrySums()
 
 
-def sample_entries(device: Device, tables: EntryWeights, x: Array) -> SparseRows:
+def sample_entries(device: Device, tables: EntryWeights, x: Array, first_row: int) -> SparseRows:
     """The entries whose uniform number is within their weight, each over its chance. Columns keep their order."""
     real, (n_rows, width) = accumulator(float_type(x.dtype)), x.shape
     if isinstance(x, SparseRows):
-        return _sample_tile(device, tables, with_data_type(x, real), 0, real)
+        return _sample_tile(device, tables, with_data_type(x, real), first_row, real)
     has_rows = (
         x.dtype == real and x.strides[1] == x.itemsize and x.flags.aligned
         if device.limits is None
         else x.dtype == float_type(x.dtype)
     )
     if has_rows:
-        return _sample_tile(device, tables, x, 0, real)
+        return _sample_tile(device, tables, x, first_row, real)
     tiles = row_tiles(n_rows, width * real.itemsize, device.workspace_bytes)
-    parts = [_sample_tile(device, tables, dense_copy(device, x[tile], real), tile.start, real) for tile in tiles]
+    parts = [
+        _sample_tile(device, tables, dense_copy(device, x[tile], real), first_row + tile.start, real) for tile in tiles
+    ]
     return SparseRows.stacked(parts, device.xp)
 
 

@@ -136,7 +136,7 @@ def _sample(
                 for word in range((count + 7) // 8):
                     flags = eight_chosen[word]
                     while flags and slot < written + kept:
-                        i = 8 * word + np.int64(trailing_zeros(flags)) // 8
+                        i = 8 * word + int(np.int64(trailing_zeros(flags))) // 8
                         a, b = _parts_of_weight(x[i], weighting)
                         values[slot], kept_columns[slot] = x[i] / min(a + b, scalar(1, x)), columns[i]
                         slot, flags = slot + 1, flags & (flags - np.uint64(1))

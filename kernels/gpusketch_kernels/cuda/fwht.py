@@ -140,10 +140,12 @@ class CudaFwht(CudaPlan):
         along, *across = map(gpu.load, self.kernels)
         per_block, log_count, gain = segments.per_block, log2(segments.count), tables.length**-0.5
 
+        along = along.fixing(..., ..., ..., log_count, None, gain, 0, None, [None], [None])
+
         def run_segments(inputs: Sequence[Array], out: Array, _: None) -> None:
             n_rows = out.shape[0]
             blocks = ceil_div(n_rows << log_count, per_block)
-            along(blocks, inputs, [out], n_rows, log_count, None, gain, 0, None, [None], [None])
+            along(blocks, inputs, [out], n_rows)
 
         def run_in_passes(inputs: Sequence[Array], out: Array, _: None) -> None:
             for tile in row_tiles(out.shape[0], tables.length * real.itemsize, gpu.workspace_bytes):

@@ -119,10 +119,11 @@ class Fused:
         per_block, first = self.rows_per_block, self.first
         omitted = _keep_omitted(gpu, tables, first, self.team.real)
 
+        launch = launch.fixing(..., ..., ..., *constants, ..., first, ..., ..., *omitted)
+
         def step(inputs: Sequence[Array], out: Array, terms: Array | None, carried: Array | None) -> None:
-            n_rows = out.shape[0]
-            blocks, (out, exact) = ceil_div(n_rows, per_block), _split_off_exact(tables, first, out)
-            launch(blocks, inputs[sources], [out], n_rows, *constants, [terms], first, [carried], [exact], *omitted)
+            n_rows, (out, exact) = out.shape[0], _split_off_exact(tables, first, out)
+            launch(ceil_div(n_rows, per_block), inputs[sources], [out], n_rows, [terms], [carried], [exact])
 
         return step
 

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from gpusketch_kernels.gpu import Gpu
+from gpusketch_kernels.gpu import Binary, Gpu
 from gpusketch_kernels.plan import Launch, Run
 
 COMPILER_OPTIONS = ("--std=c++17", "--generate-line-info")
@@ -22,13 +22,6 @@ C_TYPES = {
     "int32": "int",
     "int64": "long long",
 }
-
-
-class CudaBinary(NamedTuple):
-    function: Any
-    threads: int
-    shared_bytes: int
-    trailing_arguments: tuple[Any, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -52,9 +45,9 @@ class CudaKernel:
     def source(self) -> str:
         return read_source(self.file)
 
-    def build(self, gpu: Gpu) -> CudaBinary:
+    def build(self, gpu: Gpu) -> Binary:
         module = gpu.xp.RawModule(code=self.source, options=COMPILER_OPTIONS, name_expressions=[self.name])
-        return CudaBinary(module.get_function(self.name), self.threads, self.shared_bytes)
+        return Binary(module.get_function(self.name), self.threads, self.shared_bytes)
 
 
 class CudaPlan(ABC):

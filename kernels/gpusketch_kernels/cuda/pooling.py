@@ -117,6 +117,6 @@ class CudaCorrelation(CudaPlan):
                 common.forward(),
                 work.n_rows // items,
             )
-            gather([work.inverse()], *by_position([out], [self.gather.m]), None)
+            gather([work.inverse()], out.reshape(-1, self.gather.m), None)
 
         return run

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpusketch_kernels.gpu import Gpu, Pointer
+from gpusketch_kernels.gpu import Binary, Gpu, Pointer
 
 TRITON_TYPES = {
     "float16": "fp16",
@@ -49,13 +49,6 @@ class Parameter(NamedTuple):
             return "*" + TRITON_TYPES[np.dtype(self.convert.dtype).name]
         scalar: Any = self.convert
         return TRITON_TYPES[np.dtype(scalar).name]
-
-
-class TritonBinary(NamedTuple):
-    function: Any
-    threads: int
-    shared_bytes: int
-    trailing_arguments: tuple[Any, ...] = SCRATCH_POINTERS
 
 
 @dataclass(frozen=True)
@@ -102,8 +95,8 @@ class TritonKernel:
             options={"num_warps": self.warps, "num_stages": self.stages},
         )
 
-    def build(self, gpu: Gpu) -> TritonBinary:
+    def build(self, gpu: Gpu) -> Binary:
         compiled = self.compile(gpu.limits.capability)
         module = gpu.xp.RawModule(path=compiled.metadata_group[f"{self.function}.cubin"])
         function = module.get_function(compiled.metadata.name)
-        return TritonBinary(function, 32 * compiled.metadata.num_warps, compiled.metadata.shared)
+        return Binary(function, 32 * compiled.metadata.num_warps, compiled.metadata.shared, SCRATCH_POINTERS)

@@ -1,0 +1,21 @@
+"""What each operation does with a Dask array. Nothing here is called directly: `dispatch.routes` sends calls."""
+
+from gpusketch.dask.features import accumulate, fit_map, kernel_error, labels_of, scores_of, transform
+from gpusketch.dask.sketches import adjoint, apply_tensor, face_split, fwht, sketch, summed
+from gpusketch.dask.sparsify import sparsified
+
+__all__ = [
+    "accumulate",
+    "adjoint",
+    "apply_tensor",
+    "face_split",
+    "fit_map",
+    "fwht",
+    "kernel_error",
+    "labels_of",
+    "scores_of",
+    "sketch",
+    "sparsified",
+    "summed",
+    "transform",
+]

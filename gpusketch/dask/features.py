@@ -1,0 +1,154 @@
+"""Estimators on Dask arrays. Fitting computes at once, as trees. Features and predictions are lazy."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+import scipy.sparse
+
+from gpusketch.dask.chunks import add, map_rows, refuse_out, row_blocks, shared, tree_reduce, with_known_sizes
+from gpusketch.dispatch.arrays import is_sparse, kind_of
+from gpusketch.dispatch.operands import float_type
+from gpusketch.features import ridge_passes
+from gpusketch.features.estimator import FeatureEstimator
+from gpusketch.features.feature_map import FeatureMap
+from gpusketch.features.normal_equations import NormalEquations
+from gpusketch.features.rows import TrainingRows, matrix_operands, spread_evenly, to_host
+from gpusketch_kernels.cpu.device import CPU
+from gpusketch_kernels.dtypes import accumulator
+from gpusketch_kernels.tables import MomentTables
+
+
+@contextmanager
+def _local(chunk: Any, weights: np.ndarray | None = None) -> Iterator[TrainingRows]:
+    with (kind := kind_of(chunk)).activate():
+        yield TrainingRows(kind.device, matrix_operands(kind, chunk).inputs[0], weights)
+
+
+@dask.delayed(pure=True)
+def _require_finite(chunk: Any, first_row: int) -> int:
+    with _local(chunk) as rows:
+        rows.require_finite_values(first_row)
+    return 0
+
+
+@dask.delayed(pure=True)
+def _sum_moments(tables: MomentTables, chunk: Any, weights: np.ndarray | None) -> np.ndarray:
+    with _local(chunk, weights) as rows:
+        return rows.sum_moments(tables)
+
+
+@dask.delayed(pure=True)
+def _pick(chunk: Any, chosen: np.ndarray) -> Any:
+    with _local(chunk) as rows:
+        return to_host(rows.device, rows.x, chosen)
+
+
+def _part(values: np.ndarray | None, rows: slice) -> np.ndarray | None:
+    return None if values is None else values[rows]
+
+
+@dataclass(frozen=True)
+class ChunkedRows(TrainingRows):
+    @cached_property
+    def blocks(self) -> list[tuple[slice, Any]]:
+        return row_blocks(self.x)
+
+    @property
+    def is_sparse(self) -> bool:
+        return is_sparse(self.x._meta)
+
+    def require_finite_values(self, first_row: int = 0) -> None:
+        tree_reduce(add, [_require_finite(block, rows.start) for rows, block in self.blocks])
+
+    def sum_moments(self, tables: MomentTables) -> np.ndarray:
+        once = shared(tables)
+        return tree_reduce(add, [_sum_moments(once, block, _part(self.weights, rows)) for rows, block in self.blocks])
+
+    def pick(self, chosen: np.ndarray) -> Any:
+        within = (
+            (block, chosen[(chosen >= rows.start) & (chosen < rows.stop)] - rows.start) for rows, block in self.blocks
+        )
+        parts = dask.compute(*(_pick(block, own) for block, own in within if len(own)))
+        return scipy.sparse.vstack(parts, "csr") if is_sparse(parts[0]) else np.concatenate(parts)
+
+
+def fit_map(estimator: FeatureEstimator, x: da.Array, weights: np.ndarray | None) -> FeatureMap:
+    return estimator.map_for(ChunkedRows(CPU, with_known_sizes(x), weights))
+
+
+def _transform(estimator: FeatureEstimator, chunk: Any, first_row: int) -> Any:
+    return estimator.features_of(chunk, None, first_row)
+
+
+def transform(estimator: FeatureEstimator, x: da.Array, out: Any) -> da.Array:
+    refuse_out(out)
+    return map_rows(
+        _transform, x, (estimator.map_.m,), estimator.result_type(x.dtype, float_type(x.dtype)), shared(copy(estimator))
+    )
+
+
+def kernel_error(estimator: FeatureEstimator, x: da.Array, n_samples: int) -> float:
+    rows = ChunkedRows(CPU, with_known_sizes(x))
+    return estimator.error_on(
+        rows.pick(spread_evenly(rows.x.shape[0], n_samples)) if rows.x.shape[0] else x.compute(), n_samples
+    )
+
+
+@dask.delayed(pure=True)
+def _gram(
+    features: FeatureEstimator, shift: np.ndarray, chunk: Any, y: np.ndarray, encode: Any, weights: Any, first_row: int
+) -> Any:
+    own = NormalEquations(features.map_.m, len(shift) - features.map_.m)
+    own.shift = shift
+    ridge_passes.accumulate(features, own, chunk, y, encode, weights, first_row)
+    return own.gram
+
+
+def accumulate(
+    features: FeatureEstimator,
+    equations: NormalEquations,
+    x: da.Array,
+    y: np.ndarray,
+    encode: Callable[..., Any],
+    weights: np.ndarray | None,
+) -> None:
+    rows, counted = (
+        ChunkedRows(CPU, with_known_sizes(x)),
+        np.arange(len(y)) if weights is None else np.flatnonzero(weights),
+    )
+    if not len(counted):
+        return
+    if (shift := equations.shift) is None:  # all chunks must sum around the same point
+        chosen, probe = (
+            counted[spread_evenly(len(counted), 256)],
+            NormalEquations(equations.m, equations.width - equations.m - 1),
+        )
+        ridge_passes.accumulate(features, probe, rows.pick(chosen), y[chosen], encode, None)
+        assert probe.shift is not None
+        shift = probe.shift
+    once, point = shared(features), shared(shift)
+    grams = [_gram(once, point, block, y[run], encode, _part(weights, run), run.start) for run, block in rows.blocks]
+    equations.absorb(np.array(tree_reduce(add, grams), order="F"), shift)
+
+
+def _scores(features: FeatureEstimator, solution: Any, squeeze: bool, chunk: Any, first_row: int) -> Any:
+    return ridge_passes.scores_of(features, solution, squeeze, chunk, first_row)
+
+
+def scores_of(
+    features: FeatureEstimator, solution: tuple[np.ndarray, np.ndarray], squeeze: bool, x: da.Array
+) -> da.Array:
+    tail = () if squeeze else solution[1].shape
+    return map_rows(_scores, x, tail, accumulator(float_type(x.dtype)), shared(features), shared(solution), squeeze)
+
+
+def labels_of(classes: np.ndarray, scores: da.Array) -> da.Array:
+    meta = ridge_passes.labels_of(classes, scores._meta.reshape(0))
+    return scores.map_blocks(partial(ridge_passes.labels_of, classes), drop_axis=[1] * (scores.ndim - 1), meta=meta)

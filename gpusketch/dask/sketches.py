@@ -1,0 +1,184 @@
+"""Sketches of Dask arrays: lazy, and equal to the one-machine result whatever the chunks."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from gpusketch.arguments import whole_number
+from gpusketch.dask.chunks import FAN_IN, dense_meta, refuse_out, shared, with_known_sizes
+from gpusketch.dispatch.arrays import kind_of
+from gpusketch.dispatch.operands import float_type, requested_type
+from gpusketch.sketches import fwht as transforms
+from gpusketch.sketches import kronecker
+from gpusketch.sketches.base import Sketch
+from gpusketch.sketches.hashing import CountSketch
+from gpusketch_kernels.dtypes import accumulator
+from gpusketch_kernels.plan import ceil_power_of_two
+
+
+def _checked(
+    arrays: Sequence[Any], widths: Sequence[int | None], axis: int, out: Any, dtype: Any
+) -> tuple[list[da.Array], int, np.dtype]:
+    refuse_out(out)
+    own = [da.asarray(x) for x in arrays]
+    own = own if all(x is own[0] for x in own) else [with_known_sizes(x) for x in own]
+    axis = normalize_axis_index(axis, own[0].ndim)
+    batches = [(*x.shape[:axis], *x.shape[axis + 1 :]) for x in own]
+    for position, (x, width, batch) in enumerate(zip(own, widths, batches, strict=True)):
+        if x is not own[0] and batch != batches[0]:
+            raise ValueError(f"inputs must agree in shape apart from axis {axis}, got {batches[0]} and {batch}")
+        if np.isnan(x.shape[axis]):
+            own[position] = x = with_known_sizes(x)
+        if width not in (None, x.shape[axis]):
+            raise ValueError(f"input {position} must have width {width} along axis {axis}, got {x.shape[axis]}")
+    return own, axis, float_type(*(x.dtype for x in own)) if dtype is None else requested_type(dtype)
+
+
+def _along(
+    function: Callable[..., Any], tables: Any, arrays: Sequence[da.Array], axis: int, width: int, dtype: np.dtype
+) -> da.Array:
+    """``function(tables, *chunks)`` on chunks that are whole along `axis`, which it turns into `width`."""
+    ndim = arrays[0].ndim
+
+    def index(own: int) -> tuple[int, ...]:
+        return tuple(own if dim == axis else dim for dim in range(ndim))
+
+    pairs = [part for k, x in enumerate(arrays) for part in (x.rechunk({axis: -1}), index(ndim + k))]
+    # Dask would merge chunks along a dropped index, and copy even a single one.
+    task = partial(_unwrapped, function, axis=axis, dtype=dtype)
+    meta = dense_meta(arrays[0], ndim, dtype)
+    return da.blockwise(
+        task, index(-1), tables, None, *pairs, new_axes={-1: width}, concatenate=False, meta=meta, token="gpusketch"
+    )
+
+
+def _unwrapped(function: Callable[..., Any], tables: Any, *chunks: Any, **options: Any) -> Any:
+    return function(tables, *(chunk for (chunk,) in chunks), **options)
+
+
+def sketch(
+    own: Sketch, *factors: Any, axis: int = -1, out: Any = None, dtype: Any = None, offset: int | None = None
+) -> da.Array:
+    own.require_count(factors)
+    arrays, axis, dtype = _checked(
+        factors, own.dims if not isinstance(own, CountSketch) or offset is None else [None], axis, out, dtype
+    )
+    x, start = arrays[0], 0 if offset is None else whole_number("offset", offset, least=0)
+    if start or x.shape[axis] > own.dims[0]:
+        own.for_block(start, x.shape[axis])  # raises if there is no such block
+    if len(arrays) > 1 or (offset is None and x.numblocks[axis] == 1):
+        return _along(Sketch.__call__, shared(own), arrays, axis, own.m, dtype)
+    # Along the long axis, each chunk gives a whole sketch, and those add up.
+    if not isinstance(own, CountSketch):
+        x = x.rechunk({axis: ceil_power_of_two(max(x.chunks[axis]))})
+    real, starts = accumulator(dtype, float_type(x.dtype)), start + np.cumsum([0, *x.chunks[axis][:-1]])
+    index, tall = tuple(range(x.ndim)), tuple(x.ndim if dim == axis else dim for dim in range(x.ndim))
+    parts = da.blockwise(
+        partial(_sketch_block, axis=axis, dtype=real),
+        (axis, *tall),
+        shared(own),
+        None,
+        x,
+        index,
+        da.from_array(starts, chunks=1),
+        (axis,),
+        new_axes={x.ndim: own.m},
+        adjust_chunks={axis: 1},
+        align_arrays=False,
+        meta=dense_meta(x, x.ndim + 1, real),
+        token="gpusketch-block",
+    )
+    return parts.sum(axis=0, split_every=FAN_IN).astype(dtype)
+
+
+def _sketch_block(own: Sketch, x: Any, start: np.ndarray, axis: int, dtype: np.dtype) -> Any:
+    if isinstance(own, CountSketch):
+        return own(x, axis=axis, dtype=dtype, offset=int(start[0]))[None]
+    part, signs = own.columns(int(start[0]), x.shape[axis])
+    result = part(x, axis=axis, dtype=dtype)
+    with (kind := kind_of(result)).activate():
+        result *= kind.device.xp.asarray(signs.reshape(-1, *[1] * (x.ndim - 1 - axis)))
+    return result[None]
+
+
+def adjoint(own: Sketch, z: Any, *, axis: int = -1, out: Any = None, dtype: Any = None) -> da.Array:
+    if len(own.dims) > 1:
+        raise TypeError(f"only a sketch with one factor has an adjoint, and this one has {len(own.dims)}")
+    arrays, axis, dtype = _checked([z], [own.m], axis, out, dtype)
+    return _along(Sketch.adjoint, shared(own), arrays, axis, own.dims[0], dtype)
+
+
+def _fwht(_: None, x: Any, **options: Any) -> Any:
+    return transforms.fwht(x, **options)
+
+
+def fwht(x: Any, axis: int = -1, *, out: Any = None, dtype: Any = None) -> da.Array:
+    arrays, axis, dtype = _checked([x], [None], axis, out, dtype)
+    transforms.require_length(arrays[0].shape[axis], axis)
+    return _along(_fwht, None, arrays, axis, arrays[0].shape[axis], dtype)
+
+
+def _face_split(_: None, a: Any, b: Any, axis: int, dtype: np.dtype) -> Any:
+    return kronecker.face_split(a, b, dtype=dtype)
+
+
+def face_split(a: Any, b: Any, *, out: Any = None, dtype: Any = None) -> da.Array:
+    arrays, axis, dtype = _checked([a, b], [None, None], -1, out, dtype)
+    return _along(_face_split, None, arrays, axis, arrays[0].shape[-1] * arrays[1].shape[-1], dtype)
+
+
+def _sum_block(own: Sketch, weights: Any, *factors: Any, dtype: np.dtype) -> Any:
+    return own.summed(*(chunk for (chunk,) in factors), weights=weights, dtype=dtype)[..., None, :]
+
+
+def summed(own: Sketch, *factors: Any, weights: Any = None, out: Any = None, dtype: Any = None) -> da.Array:
+    own.require_count(factors)
+    arrays, axis, dtype = _checked(factors, own.dims, -1, out, dtype)
+    if axis == 0:
+        raise ValueError("summed takes inputs of shape (..., n, d), got one dimension")
+    batch, real = tuple(range(axis)), accumulator(dtype, float_type(*(x.dtype for x in arrays)))
+    if weights is not None and (weights := da.asarray(weights)).shape not in (
+        arrays[0].shape[:-1],
+        arrays[0].shape[-2:-1],
+    ):
+        raise ValueError(f"weights must be a dense array of shape {arrays[0].shape[:-1]}, got shape {weights.shape}")
+    pairs = [part for k, x in enumerate(arrays) for part in (x.rechunk({axis: -1}), (*batch, axis + k))]
+    parts = da.blockwise(
+        partial(_sum_block, dtype=real),
+        (*batch, -1),
+        shared(own),
+        None,
+        weights,
+        None if weights is None else batch[-weights.ndim :],
+        *pairs,
+        new_axes={-1: own.m},
+        adjust_chunks={axis - 1: 1},
+        concatenate=False,
+        meta=dense_meta(arrays[0], axis + 1, real),
+        token="gpusketch-sum",
+    )
+    return parts.sum(axis=-2, split_every=FAN_IN).astype(dtype)
+
+
+def apply_tensor(own: Sketch, tensor: da.Array, *, out: Any = None, dtype: Any = None) -> da.Array:
+    (tensor,), _, dtype = _checked([tensor], [None], -1, out, dtype)
+    if tensor.shape[-len(own.dims) :] != own.dims:
+        raise ValueError(f"the tensor's shape must end in {own.dims}, got {tensor.shape}")
+    index, batch = tuple(range(tensor.ndim)), tensor.ndim - len(own.dims)
+    whole = tensor.rechunk(dict.fromkeys(index[batch:], -1))
+    return da.blockwise(
+        partial(Sketch.apply_tensor, dtype=dtype),
+        (*index[:batch], -1),
+        shared(own),
+        None,
+        whole,
+        index,
+        new_axes={-1: own.m},
+        concatenate=True,
+        meta=dense_meta(tensor, batch + 1, dtype),
+        token="gpusketch-tensor",
+    )

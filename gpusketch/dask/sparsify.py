@@ -1,0 +1,88 @@
+"""`sparsify` on a Dask array. The norms are computed at once; the sample is lazy, with a CSR array for each chunk."""
+
+from collections.abc import Callable
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+
+from gpusketch.dask.chunks import map_rows, row_blocks, shared, tree_reduce, with_known_sizes
+from gpusketch.dispatch.arrays import kind_of
+from gpusketch.linalg.entries import Entries, Totals
+from gpusketch.linalg.matrix import Matrix
+from gpusketch.linalg.sparsify import Request, Sparsifier
+from gpusketch_kernels.cpu.device import CPU
+from gpusketch_kernels.sparse import SparseRows
+from gpusketch_kernels.tables import EntryWeights
+
+
+def _on_chunk(work: Callable[[Entries], Any], takes_sizes: bool, chunk: Any, first_row: int) -> Any:
+    with (kind := kind_of(chunk)).activate(), np.errstate(over="ignore", invalid="ignore"):
+        entries = Entries(Matrix.of(kind, "A", chunk, takes_complex=True), first_row)
+        return work(entries.sizes if takes_sizes else entries)
+
+
+def _downloaded(entries: Entries, rows: SparseRows) -> SparseRows:
+    data, indices, indptr = map(entries.device.download, (rows.data, rows.indices, rows.indptr))
+    return SparseRows(data, indices, indptr, rows.width)
+
+
+class ChunkedEntries(Entries):
+    """Each step runs on every chunk. Its results, none larger than the sample, come to this process."""
+
+    def __init__(self, x: da.Array, takes_sizes: bool = False) -> None:
+        self.x, self.blocks, self.takes_sizes = x, row_blocks(x), takes_sizes
+        self.shape, self.device = x.shape, CPU
+        self.dtype = np.finfo(Entries.type_for(x.dtype)).dtype if takes_sizes else Entries.type_for(x.dtype)
+
+    def _tasks(self, work: Callable[[Entries], Any]) -> list[Any]:
+        once = dask.delayed(work, traverse=False)
+        return [dask.delayed(_on_chunk)(once, self.takes_sizes, block, rows.start) for rows, block in self.blocks]
+
+    def _each(self, work: Callable[[Entries], Any]) -> tuple[Any, ...]:
+        return dask.compute(*self._tasks(work))
+
+    @property
+    def sizes(self) -> Entries:
+        return ChunkedEntries(self.x, takes_sizes=True)
+
+    def require_finite(self) -> None:
+        self._each(Entries.require_finite)
+
+    def totals(self, weights: EntryWeights) -> Totals:
+        return tree_reduce(Totals.merged, self._tasks(lambda own: own.totals(weights)))
+
+    def sample(self, weights: EntryWeights) -> SparseRows:
+        return SparseRows.stacked(self._each(lambda own: _downloaded(own, own.sample(weights))), np)
+
+    def candidates(self, weights: EntryWeights) -> tuple[np.ndarray, ...]:
+        return tuple(map(np.concatenate, zip(*self._each(lambda own: own.candidates(weights)), strict=True)))
+
+    def times(self, vector: np.ndarray, transposed: bool) -> np.ndarray:
+        parts = self._each(
+            lambda own: own.times(vector[own.first_row :][: own.shape[0]] if transposed else vector, transposed)
+        )
+        return np.sum(parts, axis=0) if transposed else np.concatenate(parts)
+
+
+def _sample_chunk(weights: EntryWeights, chunk: Any, first_row: int) -> Any:
+    return _on_chunk(lambda own: own.device.csr(own.sample(weights)), False, chunk, first_row)
+
+
+def sparsified(x: da.Array, request: Request) -> da.Array:
+    if x.ndim != 2:
+        raise ValueError(f"A must be a matrix, got shape {x.shape}")
+    entries = ChunkedEntries(x := with_known_sizes(x))
+    with np.errstate(over="ignore", invalid="ignore"):
+        sparsifier = Sparsifier(entries, request)
+        draws = sparsifier.draws()
+        empty = SparseRows.empty((0, 0), entries.dtype, np)
+        if (
+            weights := sparsifier.independent_weights(draws)
+        ) is None:  # drawing with replacement needs all draws in one place
+            whole = CPU.csr(sparsifier.sample(draws))
+            return da.from_array(whole, chunks=(x.chunks[0], -1), asarray=False, meta=CPU.csr(empty))
+    with (kind := kind_of(x._meta)).activate():
+        meta = kind.device.matrix(CPU.csr(empty))
+    return map_rows(_sample_chunk, x, x.shape[1:], entries.dtype, shared(weights), meta=meta)

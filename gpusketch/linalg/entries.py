@@ -1,0 +1,104 @@
+"""Every pass over a matrix that sparsification makes. A Dask array has a subclass."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpusketch.dispatch.operands import float_type
+from gpusketch.dispatch.primitives.entries import entry_sums, sample_entries
+from gpusketch.linalg.matrix import Matrix, require_finite_result
+from gpusketch_kernels.dtypes import accumulator
+from gpusketch_kernels.plan import Array, row_tiles
+from gpusketch_kernels.sparse import SparseRows
+from gpusketch_kernels.tables import EntryWeights
+
+
+class Totals(NamedTuple):
+    """The columns of `entry_sums`, over all rows."""
+
+    linear: float = 0.0
+    quadratic: float = 0.0
+    capped: float = 0.0
+    nonzeros: float = 0.0
+    largest: float = 0.0
+
+    def merged(self, *others: "Totals") -> "Totals":
+        *sums, largest = zip(self, *others, strict=True)
+        return Totals._make([*map(sum, sums), max(largest)])
+
+
+class Entries:
+    def __init__(self, matrix: Matrix, first_row: int = 0) -> None:
+        self.matrix, self.first_row = matrix, first_row
+        self.shape, self.device, self.dtype = matrix.shape, matrix.device, self.type_for(matrix.array.dtype)
+
+    @staticmethod
+    def type_for(given: np.dtype) -> np.dtype:
+        return given if given.kind == "c" else accumulator(float_type(given))
+
+    @cached_property
+    def _magnitudes(self) -> "Entries":
+        return Entries(replace(self.matrix, array=abs(self.matrix.array)), self.first_row)
+
+    @property
+    def sizes(self) -> "Entries":
+        """A real matrix with the same magnitudes, which is what kernels take."""
+        return self._magnitudes if self.dtype.kind == "c" else self
+
+    def require_finite(self) -> None:
+        self.matrix.require_finite(self.first_row)
+
+    def totals(self, weights: EntryWeights) -> Totals:
+        device, totals = self.device, Totals()
+        for tile in row_tiles(self.shape[0] * bool(self.shape[1]), 64, device.workspace_bytes):
+            entry_sums(
+                device,
+                weights,
+                [self.matrix.rows[tile]],
+                by_row := device.empty((tile.stop - tile.start, 5), self.dtype),
+            )
+            on_host = device.download(by_row)
+            totals = totals.merged(
+                Totals._make([*on_host[:, :4].sum(axis=0, dtype=float).tolist(), float(on_host[:, 4].max())])
+            )
+        return totals
+
+    def sample(self, weights: EntryWeights) -> SparseRows:
+        """Each entry with the chance of its weight, and over that chance."""
+        if not all(self.shape):
+            return SparseRows.empty(self.shape, self.dtype, self.device.xp)
+        sample = sample_entries(self.device, weights, self.sizes.matrix.rows, self.first_row)
+        if self.dtype.kind == "c":
+            values = self._at(*sample.coordinates(self.device.xp)[:2])
+            sample = replace(sample, data=sample.data / abs(values) * values)
+        require_finite_result(sample.data, self.matrix)
+        return sample
+
+    def candidates(self, weights: EntryWeights) -> tuple[np.ndarray, ...]:
+        """On the host: the row, column and own value of each entry that `sample` would keep."""
+        rows, columns, _ = sample_entries(self.device, weights, self.sizes.matrix.rows, self.first_row).coordinates(
+            self.device.xp
+        )
+        rows, columns, values = map(self.device.download, (rows, columns, self._at(rows, columns)))
+        return self.first_row + rows, columns, values.astype(np.result_type(self.dtype, float))
+
+    def _at(self, rows: Array, columns: Array) -> Array:
+        if not self.matrix.is_sparse:
+            return self.matrix.array[rows, columns]
+        own_rows, own_columns, values = self.matrix.rows.coordinates(self.device.xp)
+        return values[
+            self.device.xp.searchsorted(own_rows * self.shape[1] + own_columns, rows * self.shape[1] + columns)
+        ]
+
+    def times(self, vector: np.ndarray, transposed: bool) -> np.ndarray:
+        device, is_ready = self.device, self.matrix.is_sparse or self.matrix.array.dtype == self.dtype
+        tiles = row_tiles(self.shape[0], 0 if is_ready else 8 * self.shape[1], device.workspace_bytes)
+        v, parts = device.xp.asarray(vector.astype(self.dtype)), (self.matrix.tile(tile, self.dtype) for tile in tiles)
+        product: Any = (
+            sum(part.T @ v[tile] for part, tile in zip(parts, tiles, strict=True))
+            if transposed
+            else device.xp.concatenate([part @ v for part in parts])
+        )
+        return device.download(product)

@@ -1,0 +1,86 @@
+"""A fault planted in any GPU kernel fails the check of `gpusketch check`, which the tests run on every device."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import gpusketch as gs
+import gpusketch_kernels
+from gpusketch.dispatch.config import checking_every_row
+from gpusketch.selfcheck import CASES, Inputs
+from gpusketch.sketches.fwht import _tables_of
+from gpusketch_kernels.dtypes import FLOAT32
+from gpusketch_kernels.gpu import gpu
+
+pytestmark = pytest.mark.emulator
+
+FAULTS = {
+    "hadamard_segments": ("fwht.cu", "PLAIN ? 0 : signs", "PLAIN ? 1 : signs", "fwht"),
+    "hadamard_columns": ("fwht.cu", "transform_in_place<LOG_WIDTH,", "transform_in_place<LOG_WIDTH + 1,", "fwht, long"),
+    "hadamard_product": (
+        "hadamard_product.cu",
+        "k < omitted_count; ++k) {\n      Real",
+        "k < 1; ++k) {\n      Real",
+        "series",
+    ),
+    "hadamard_sample": (
+        "hadamard_product.cu",
+        "& 1 ? -1 : 1;\n#pragma unroll\n    for (int plane",
+        "& 2 ? -1 : 1;\n#pragma unroll\n    for (int plane",
+        "TensorSRHT, long",
+    ),
+    "hadamard_pull_back": (
+        "hadamard_pull_back.cu",
+        "= -z[g][PLANES - 1]",
+        "= z[g][PLANES - 1]",
+        "TensorSRHT, backward",
+    ),
+    "count_sketch_staged": ("count_sketch.cu", "? -gain : gain", "? gain : gain", "CountSketch"),
+    "count_sketch_tall": (
+        "count_sketch.cu",
+        "entry += AHEAD * shares",
+        "entry += AHEAD * shares + 1",
+        "CountSketch, tall",
+    ),
+    "scatter_sparse": ("scatter.cu", "+= term", "= term", "CountSketch, sparse"),
+    "spectrum_product": (
+        "spectrum_product.cu",
+        "z[0] *= scale, z[1] *= scale",
+        "z[0] *= scale, z[1] *= -scale",
+        "TensorSketch, FFT",
+    ),
+    "pooled_spectrum_product": ("spectrum_product.cu", "int warp = 1;", "int warp = 2;", "TensorSketch, pooled"),
+    "row_moments": ("moments.cu", "product += x[i] * weights[i]", "product += x[i]", "series"),
+    "sparse_row_moments": ("moments.cu", "square += value * value", "square += value", "series, sparse"),
+    "monomials": ("monomials.cu", "factor < degree &&", "factor < degree - 1 &&", "exact features"),
+    "fourier_features": ("fourier.cu", "stage < 3", "stage < 2", "RBF"),
+    "fourier_columns": ("fourier.cu", "terms + 2 * row, scale);\n}", "terms + 2 * row, -scale);\n}", "RBF, long"),
+    "entry_sums": ("entries.cu", "sums[3] += size != 0", "sums[3] += 1", "sparsify"),
+    "sample_entries": ("entries.cu", "x[i] / weights[i]", "x[i]", "sparsify, sparse"),
+}
+
+
+def run_case(name, kernels):
+    _tables_of.cache_clear()
+    try:
+        with gs.config_context(kernels=kernels), checking_every_row(), pytest.raises(gs.KernelMismatchError):
+            CASES[name](Inputs(gpu(0), FLOAT32))
+    finally:
+        _tables_of.cache_clear()
+
+
+@pytest.mark.parametrize(("file", "right", "wrong", "case"), FAULTS.values(), ids=FAULTS)
+def test_cuda(plant_in_cuda, file, right, wrong, case):
+    plant_in_cuda(file, right, wrong)
+    run_case(case, "cuda")
+
+
+def test_triton_projection(plant_in_triton):
+    plant_in_triton("projection_kernel", "product *= total", "product += total")
+    run_case("projection", "triton")
+
+
+def test_no_kernel_is_left_out():
+    sources = "".join(path.read_text() for path in Path(gpusketch_kernels.__file__).parent.glob("cuda/*.cu"))
+    assert set(re.findall(r"__global__.*\n(\w+)\(", sources)) == set(FAULTS)
