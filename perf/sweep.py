@@ -39,6 +39,8 @@ from perf.report import Table, write_results
 ARENA = Arena(CPU, seconds_each=0.06)
 # Keeps the slowest peer under about a second.
 MOST_VALUES = 1 << 23
+# Up to here, a loss is the fixed cost of checking arguments and dispatching.
+SMALL_LOSS = 5e-4
 
 
 @dataclass(frozen=True)
@@ -184,6 +186,10 @@ def operations(folder: Path) -> dict[str, Callable[[Shape], Contest]]:
     }
 
 
+def _loss(result: Result) -> float:
+    return result.ours - min(result.peers.values())
+
+
 def growth() -> Table:
     table = Table(
         "Ten times the rows: 5000 and 50,000 x 784, m = 1024",
@@ -224,23 +230,30 @@ def main() -> None:
             for name, make in operations(Path(folder)).items():
                 if (result := make(shape := Shape.draw(rng)).run()).peers:
                     results[name].append((shape, result))
-    summary = Table(
-        f"By operation, seed {options.seed}",
-        ["operation", "shapes", "geometric mean ratio", "least", "floor / ours, median"],
-    )
+    columns = [
+        "operation",
+        "shapes",
+        "lost",
+        "lost by over 0.5 ms",
+        "ratio of total times",
+        "geometric mean ratio",
+        "floor / ours",
+    ]
+    summary = Table(f"By operation, seed {options.seed}", columns)
     for name, own in results.items():
-        ratios, floors = (
-            [result.speedup() for _, result in own],
-            [result.floor / result.ours for _, result in own if result.floor],
-        )
-        summary.add(name, len(own), float(gmean(ratios)), min(ratios), float(np.median(floors)) if floors else "")
+        timed = [result for _, result in own]
+        losses, total = np.array([*map(_loss, timed)]), sum(result.ours for result in timed)
+        floor = sum(result.floor or 0 for result in timed) / total
+        ratios = 1 - losses.sum() / total, float(gmean([result.speedup() for result in timed]))
+        summary.add(name, len(own), np.sum(losses > 0), np.sum(losses > SMALL_LOSS), *ratios, floor or "")
     gaps = Table(
-        "Every shape on which a peer was faster", ["operation", "drawn shape", "ours", "peer", "its time", "ratio"]
+        "Shapes on which a peer was faster by over 0.5 ms",
+        ["operation", "drawn shape", "ours", "peer", "its time", "ratio"],
     )
     for name, shape, result in sorted(
         ((name, *each) for name, own in results.items() for each in own), key=lambda row: row[2].speedup()
     ):
-        if result.speedup() < 1:
+        if _loss(result) > SMALL_LOSS:
             gaps.add(
                 name,
                 shape,

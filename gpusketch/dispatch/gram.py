@@ -1,9 +1,14 @@
-"""``Σ XᵀX`` over tiles, by the device's BLAS."""
+"""``Σ XᵀX`` over tiles, by the device's BLAS, and its Cholesky factor."""
 
 import numpy as np
+from scipy.linalg import solve_triangular
 from scipy.linalg.blas import dsyrk
+from scipy.linalg.lapack import dpotrf
 
-from gpusketch_kernels.plan import Array, Device
+from gpusketch_kernels.plan import Array, Device, row_tiles
+
+# OpenBLAS's threaded syrk crashes on matrices about 16,000 wide, and so does the Cholesky factorisation on top of it.
+BLOCK = 4096
 
 
 class GramSum:
@@ -14,10 +19,25 @@ class GramSum:
         self._total = device.xp.zeros((width, width), order="F")
 
     def add(self, rows: Array) -> None:
-        if self._device.limits is None:  # in place, and half the arithmetic
+        if self._device.limits is None and rows.shape[1] <= 2 * BLOCK:  # in place, and half the arithmetic
             dsyrk(1.0, rows.T, beta=1.0, c=self._total, overwrite_c=True)
-        else:
-            self._total += rows.T @ rows
+            return
+        for block in row_tiles(rows.shape[1], 1, BLOCK):
+            self._total[: block.stop, block] += (rows[:, block].T @ rows[:, : block.stop]).T
 
     def download(self) -> np.ndarray:
         return self._device.download(self._total)
+
+
+def factor_in_place(matrix: np.ndarray) -> bool:
+    """Turns the upper triangle of a Fortran-ordered matrix into its factor. False if it is not positive definite."""
+    if len(matrix) <= 2 * BLOCK:
+        return not dpotrf(matrix, overwrite_a=True, clean=False)[1]
+    for block in row_tiles(len(matrix), 1, BLOCK):
+        above, right = slice(block.start), slice(block.stop, None)
+        matrix[block, block.start :] -= matrix[above, block].T @ matrix[above, block.start :]
+        matrix[block, block], failed = dpotrf(matrix[block, block])
+        if failed:
+            return False
+        matrix[block, right] = solve_triangular(matrix[block, block], matrix[block, right], "T", check_finite=False)
+    return True

@@ -46,6 +46,7 @@ class Primitive(ABC):
 
     name: ClassVar[str]
     takes_sparse: ClassVar[bool] = False
+    takes_sparse_on_cpu: ClassVar[bool] = False
     takes_columnar: ClassVar[bool] = False
     """Whether the CPU kernel takes contiguous columns as well as contiguous rows. GPU kernels take any strides."""
 
@@ -75,6 +76,8 @@ class Primitive(ABC):
         # Only the GPU's dense kernels read one type and write another.
         if device.limits is None or target == FLOAT64 or any(isinstance(x, SparseRows) for x in inputs):
             source = target = accumulator(source, target)
+        if self.takes_columnar and device.limits is None and _is_smaller_than_columnar(inputs[0], out, device):
+            inputs = [np.asfortranarray(inputs[0], source)]
         by_columns = (
             self.takes_columnar
             and device.limits is None
@@ -83,7 +86,7 @@ class Primitive(ABC):
 
         def takes(x: Array) -> bool:
             if isinstance(x, SparseRows):
-                return self.takes_sparse
+                return self.takes_sparse or (self.takes_sparse_on_cpu and device.limits is None)
             if device.limits is not None:
                 return True
             return x.flags.aligned and (by_columns or x.strides[1] == x.itemsize or x.shape[1] == 1)
@@ -248,6 +251,11 @@ def _are_dense_like(inputs: Sequence[Array], out: Array) -> bool:
         if isinstance(x, SparseRows) or x.dtype != out.dtype:
             return False
     return True
+
+
+def _is_smaller_than_columnar(x: Array, out: Array, device: Device) -> bool:
+    """If so, it is cheaper to turn the input than the output."""
+    return not isinstance(x, SparseRows) and _is_columnar(out) and x.size <= min(out.size, device.workspace_bytes // 4)
 
 
 def _is_columnar(x: Array) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.linalg
 
-from gpusketch.dispatch.gram import GramSum
+from gpusketch.dispatch.gram import GramSum, factor_in_place
 from gpusketch_kernels.dtypes import FLOAT64
 from gpusketch_kernels.plan import Array, Device
 
@@ -65,11 +65,10 @@ class NormalEquations:
 
         noise = np.finfo(float).eps * (np.trace(self.gram[:m, :m]) + (not fit_intercept) * total * mean[:m] @ mean[:m])
         left, right = system()
-        factor, failed = scipy.linalg.lapack.dpotrf(left, overwrite_a=True, clean=False)
-        if not failed and np.diag(factor).min() ** 2 > 16 * noise:
-            coefficients = scipy.linalg.cho_solve((factor, False), right, check_finite=False)
+        if factor_in_place(left) and np.diag(left).min() ** 2 > 16 * noise:
+            coefficients = scipy.linalg.cho_solve((left, False), right, check_finite=False)
         else:  # alpha is lost in rounding and the features are dependent: take the solution of least norm
-            del left, factor
+            del left
             values, vectors = scipy.linalg.eigh(system()[0], lower=False, overwrite_a=True)
             inverses = np.divide(1, values, out=np.zeros(m), where=values > 16 * noise)
             coefficients = vectors @ (inverses[:, None] * (vectors.T @ right))

@@ -57,4 +57,4 @@ def hadamard_cost(length: int, planes: int) -> float:
 
 def most_expanded_terms(m: int, factors: int) -> float:
     """A row with more products of non-zeros than this is convolved faster by FFT."""
-    return convolution_cost(m, factors) / SCATTERED_TERM
+    return convolution_cost(m, factors) / (SCATTERED_TERM * max(1, factors / 2))  # inner loops get shorter

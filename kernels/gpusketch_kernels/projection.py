@@ -6,7 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpusketch_kernels.plan import Array, Device, Launch, Run, row_tiles
+from gpusketch_kernels.sparse import SparseRows
 from gpusketch_kernels.tables import ProjectionTables
+
+# From this density on, BLAS beats a sparse product.
+DENSE_FROM = 0.04
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,15 @@ class BlasProjection:
             device.keep(own.astype(real) * scale) for own, scale in zip(tables.matrices, scales, strict=True)
         )
 
+        def project(x: Array, matrix: Array, out: Array) -> Array:
+            if not isinstance(x, SparseRows):
+                return xp.matmul(x.astype(real, copy=False), matrix, out=out)
+            rows = device.csr(x.trimmed())
+            if rows.nnz > DENSE_FROM * x.shape[0] * x.width:
+                return xp.matmul(rows.toarray(), matrix, out=out)
+            out[...] = rows @ matrix
+            return out
+
         def run(inputs: Sequence[Array], out: Array, _: None) -> None:
             is_direct = out.dtype == real and out.flags.c_contiguous
             row_bytes = (2 - is_direct) * out.shape[1] * real.itemsize + (inputs[0].dtype != real) * 4 * len(first)
@@ -36,9 +49,9 @@ class BlasProjection:
                 rows = slice(tile.stop - tile.start)
                 product = out[tile] if is_direct else buffers[-1, rows]
                 with np.errstate(over="ignore", invalid="ignore"):
-                    xp.matmul(inputs[0][tile].astype(real, copy=False), first, out=product)
+                    project(inputs[0][tile], first, product)
                     for x, matrix in zip(inputs[1:], others, strict=True):
-                        product *= xp.matmul(x[tile].astype(real, copy=False), matrix, out=buffers[0, rows])
+                        product *= project(x[tile], matrix, buffers[0, rows])
                 if not is_direct:
                     device.copy(out[tile], product)
 

@@ -40,6 +40,12 @@ def test_matches_ridge_classifier(backend, classes, digits, small_tiles):
     assert model.score(backend.put(x), y) == truth.score(z, y)
 
 
+def test_wide_systems_go_in_blocks(digits, monkeypatch):
+    expected = gs.SketchedRidge(FEATURES, 1e-3).fit(*digits).coef_
+    monkeypatch.setattr("gpusketch.dispatch.gram.BLOCK", 20)
+    np.testing.assert_allclose(gs.SketchedRidge(FEATURES, 1e-3).fit(*digits).coef_, expected, atol=1e-8)
+
+
 def test_batches_give_the_model_of_all_rows(digits):
     order = np.argsort(digits[1][:600])
     x, y, model = digits[0][order], digits[1][order], gs.SketchedRidgeClassifier(FEATURES, 0.01)

@@ -16,6 +16,7 @@ from gpusketch_kernels.tables import ProjectionTables
 
 class ProjectedProduct(Primitive):
     name = "projected_product"
+    takes_sparse_on_cpu = True
 
     def cpu_plan(self, tables: ProjectionTables, layout: Layout) -> Plan:
         return BlasProjection(layout.source)

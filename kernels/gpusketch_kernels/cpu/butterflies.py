@@ -27,7 +27,7 @@ MIN_LENGTH = 128
 
 
 @inline
-def _four(a: Any, b: Any, c: Any, d: Any) -> tuple[Any, Any, Any, Any]:
+def four(a: Any, b: Any, c: Any, d: Any) -> tuple[Any, Any, Any, Any]:
     a, b, c, d = a + b, a - b, c + d, c - d
     return a + c, b + d, a - c, b - d
 
@@ -41,7 +41,7 @@ def _store_eight(target: Any, at: int, step: int, low: Any, high: Any) -> None:
 
 @inline
 def _load_four(values: Any, at: int, step: int) -> tuple[Any, Any, Any, Any]:
-    return _four(load(values, at), load(values, at + step), load(values, at + 2 * step), load(values, at + 3 * step))
+    return four(load(values, at), load(values, at + step), load(values, at + 2 * step), load(values, at + 3 * step))
 
 
 @helper
@@ -72,7 +72,7 @@ def _start_vector(source: Any, signs: Any, at: int, gain: Any, pairs: bool) -> A
 @inline
 def _start_four(source: Any, signs: Any, at: int, gain: Any, pairs: bool) -> tuple[Any, Any, Any, Any]:
     lanes = lanes_of(source)
-    return _four(
+    return four(
         _start_vector(source, signs, at, gain, pairs),
         _start_vector(source, signs, at + lanes, gain, pairs),
         _start_vector(source, signs, at + 2 * lanes, gain, pairs),

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from gpusketch_kernels.cpu.butterflies import sweep, transform, transform_short
+from gpusketch_kernels.cpu.butterflies import four, sweep, transform, transform_short
 from gpusketch_kernels.cpu.device import Cpu
 from gpusketch_kernels.cpu.launch import WIDTH, CpuPlan, describe_rows, row_of
 from gpusketch_kernels.cpu.simd import (
     advance,
-    helper,
+    inline,
     kernel,
     lanes_of,
 )
@@ -22,17 +22,20 @@ from gpusketch_kernels.tables import TransformTables
 SHARED_LENGTH = 1 << 19
 
 
-@helper
-def _transform_scalars(source: Any, target: Any, length: int, gain: float) -> None:
-    for at in range(length):
-        target[at] = gain * source[at]
-    step = 1
-    while step < length:
-        for at in range(length):
-            if not at & step:
-                a, b = target[at], target[at + step]
-                target[at], target[at + step] = a + b, a - b
-        step *= 2
+@inline
+def _transform_scalars(x: Any, target: Any, length: int, gain: float) -> None:
+    if length == 8:
+        low, high = four(x[0], x[1], x[2], x[3]), four(x[4], x[5], x[6], x[7])
+        for i in range(4):
+            target[i], target[i + 4] = gain * (low[i] + high[i]), gain * (low[i] - high[i])
+    elif length == 4:
+        results = four(x[0], x[1], x[2], x[3])
+        for i in range(4):
+            target[i] = gain * results[i]
+    elif length == 2:
+        target[0], target[1] = gain * (x[0] + x[1]), gain * (x[0] - x[1])
+    else:
+        target[0] = x[0]
 
 
 @kernel

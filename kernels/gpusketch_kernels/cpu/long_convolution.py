@@ -1,4 +1,4 @@
-"""The FFT route to a tensor sketch through SciPy, for lengths at which a vector of rows would leave the cache."""
+"""The FFT route to a tensor sketch through SciPy, for lengths that are too long or awkward for our own."""
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from gpusketch_kernels.tables import HashTables
 
 # SciPy's FFT is three times as fast on rows that it can take four at a time.
 FFT_BATCH = 4
+CACHED_BYTES = 2 << 20
 
 
 @kernel
@@ -77,7 +78,9 @@ class LongConvolution:
     def __init__(self, tables: HashTables, real: np.dtype) -> None:
         self.tables, self.real, self.series = tables, real, tables.direction is not None
         row_bytes = 4 * len(tables.buckets) * tables.m * real.itemsize
-        self.capacity = max(1, min(FFT_BATCH, CPU.workspace_bytes // row_bytes))
+        self.capacity = max(
+            1, min(FFT_BATCH * max(1, CACHED_BYTES // (FFT_BATCH * row_bytes)), CPU.workspace_bytes // row_bytes)
+        )
         self._lift, self._shifts = np.array([tables.gain, tables.constant, 1 / tables.m], real), np.empty(0, real)
         if self.series or tables.constant:  # with room for the last vector to overhang
             spectra = np.fft.rfft(tables.shifts()).astype(complex_of(real))

@@ -36,13 +36,14 @@ def _monomials(
     width, (degree, stride) = rows[0, WIDTH], columns.shape
     for row in range(start, stop):
         x, out = row_of(rows, 0, row, lift), row_of(rows, 1, row, lift)
-        for i in range(width):
-            lifted[i] = lift[0] * x[i]
-        lifted[width] = lift[1]
+        if lift[0] != 1 or lift[1] != 0:
+            for i in range(width):
+                lifted[i] = lift[0] * x[i]
+            lifted[width], x = lift[1], start_of(lifted)
         for at in range(0, count, lanes_of(x)):
             z = load(start_of(weights), at)
             for factor in range(degree):
-                z = z * gather(start_of(lifted), start_of(columns), factor * stride + at)
+                z = z * gather(x, start_of(columns), factor * stride + at)
             store_before(out, at, z, count)
         clear(advance(out, count), rows[1, WIDTH] - count)
 
