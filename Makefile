@@ -1,6 +1,5 @@
 # Each target that needs an environment makes it in .venv. gpu-check uses the machine's own Python, and no network.
 PYTHON ?= python3
-DATA ?= data
 BIN := .venv/bin
 # The extra for the CUDA version that the driver reports, if there is a driver.
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: \([0-9]*\).*/cuda\1/p')

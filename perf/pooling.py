@@ -37,4 +37,4 @@ def memory(_: Path) -> Table:
 
 
 if __name__ == "__main__":
-    run_sections("pooling", __doc__, [speed, memory])
+    run_sections("pooling", __doc__, [speed, memory], needs_data=False)

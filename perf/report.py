@@ -113,10 +113,12 @@ def write_results(name: str, method: str | None, tables: Iterable[Table], hardwa
     (RESULTS / f"{name}.md").write_text("\n\n".join(filter(None, parts)) + "\n", encoding="utf-8")
 
 
-def run_sections(name: str, method: str | None, sections: Sequence[Callable[[Path], Table]]) -> None:
+def run_sections(
+    name: str, method: str | None, sections: Sequence[Callable[[Path], Table]], needs_data: bool = True
+) -> None:
     """The main program of a benchmark whose sections each take the data folder."""
     parser, names = argparse.ArgumentParser(description=method), [section.__name__ for section in sections]
-    parser.add_argument("--data", type=Path, required=True, help="the folder with the data sets")
+    parser.add_argument("--data", type=Path, required=needs_data, help="the folder with the data sets")
     parser.add_argument("--only", nargs="+", choices=names, help="print these sections, and write no page")
     options = parser.parse_args()
     tables = [section(options.data) for section in sections if section.__name__ in (options.only or names)]

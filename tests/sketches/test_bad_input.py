@@ -92,3 +92,8 @@ def test_damaged_tables_are_refused(make):
         for damaged in (table[..., 1:], np.full(table.shape, 99 if table.dtype.kind == "i" else np.nan)):
             with pytest.raises(ValueError, match="the table"):
                 sketch.from_tables(sketch.dims, sketch.m, sketch.tables | {name: damaged}, None, sketch.options)
+
+
+def test_a_result_that_cannot_fit_memory():
+    with pytest.raises(MemoryError):
+        gs.SRHT(1, 1 << 16)(np.broadcast_to(1.0, (1 << 32, 1)))
