@@ -9,7 +9,6 @@ import numpy as np
 from gpusketch.cli import options as shared
 from gpusketch.io.output import replacing, require_apart, require_writable
 from gpusketch.io.readers import open_dataset
-from gpusketch_kernels.cpu.device import CPU
 
 
 def _widths(_: click.Context, __: click.Parameter, text: str) -> list[int]:
@@ -53,7 +52,7 @@ def accuracy(
         for m in widths:
             for repeat in range(repeats):
                 feature_map = kernel.fit(data.for_training(), m, seed + repeat)
-                errors.append(feature_map.kernel_error(CPU, data.rows(), samples))
+                errors.append(feature_map.kernel_error(data.for_training(), samples))
                 bar.update(1)
             methods.append(feature_map.method)
     by_width = np.reshape(errors, (len(widths), repeats))

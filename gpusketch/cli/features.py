@@ -20,7 +20,6 @@ from gpusketch.io.map_records import Record, map_from, map_record
 from gpusketch.io.output import replacing, require_apart, require_room, require_writable, write_npy_header
 from gpusketch.io.readers import open_dataset
 from gpusketch.io.saving import reporting_damage
-from gpusketch_kernels.cpu.device import CPU
 from gpusketch_kernels.dtypes import FLOAT32, accumulator
 from gpusketch_kernels.gpu import Gpu
 
@@ -97,7 +96,7 @@ def features(
                 np.save(files[1], data.labels, allow_pickle=False)
             seconds = _write_features(files[-1], feature_map, data, gpu, result_type)
             check = _describe_check()
-            error = feature_map.kernel_error(CPU, data.rows(), ERROR_SAMPLE)
+            error = feature_map.kernel_error(data.for_training(), ERROR_SAMPLE)
 
     shared.show("map", f"{feature_map.method}, {m:,} components")
     shared.show("backend", shared.describe_device(gpu))

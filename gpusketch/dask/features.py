@@ -10,7 +10,6 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
-import scipy.sparse
 
 from gpusketch.dask.chunks import add, map_rows, refuse_out, row_blocks, shared, tree_reduce, with_known_sizes
 from gpusketch.dispatch.arrays import is_sparse, kind_of
@@ -19,7 +18,7 @@ from gpusketch.features import ridge_passes
 from gpusketch.features.estimator import FeatureEstimator
 from gpusketch.features.feature_map import FeatureMap
 from gpusketch.features.normal_equations import NormalEquations
-from gpusketch.features.rows import TrainingRows, matrix_operands, spread_evenly, to_host
+from gpusketch.features.rows import TrainingRows, matrix_operands, spread_evenly, stacked
 from gpusketch_kernels.cpu.device import CPU
 from gpusketch_kernels.dtypes import accumulator
 from gpusketch_kernels.tables import MomentTables
@@ -47,7 +46,7 @@ def _sum_moments(tables: MomentTables, chunk: Any, weights: np.ndarray | None) -
 @dask.delayed(pure=True)
 def _pick(chunk: Any, chosen: np.ndarray) -> Any:
     with _local(chunk) as rows:
-        return to_host(rows.device, rows.x, chosen)
+        return rows.pick(chosen)
 
 
 def _part(values: np.ndarray | None, rows: slice) -> np.ndarray | None:
@@ -76,7 +75,7 @@ class ChunkedRows(TrainingRows):
             (block, chosen[(chosen >= rows.start) & (chosen < rows.stop)] - rows.start) for rows, block in self.blocks
         )
         parts = dask.compute(*(_pick(block, own) for block, own in within if len(own)))
-        return scipy.sparse.vstack(parts, "csr") if is_sparse(parts[0]) else np.concatenate(parts)
+        return stacked(parts)
 
 
 def fit_map(estimator: FeatureEstimator, x: da.Array, weights: np.ndarray | None) -> FeatureMap:
@@ -95,10 +94,7 @@ def transform(estimator: FeatureEstimator, x: da.Array, out: Any) -> da.Array:
 
 
 def kernel_error(estimator: FeatureEstimator, x: da.Array, n_samples: int) -> float:
-    rows = ChunkedRows(CPU, with_known_sizes(x))
-    return estimator.error_on(
-        rows.pick(spread_evenly(rows.x.shape[0], n_samples)) if rows.x.shape[0] else x.compute(), n_samples
-    )
+    return estimator.map_.kernel_error(ChunkedRows(CPU, with_known_sizes(x)), n_samples)
 
 
 @dask.delayed(pure=True)

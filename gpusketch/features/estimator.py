@@ -119,12 +119,12 @@ class FeatureEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         """
         require_fitted(self)
         n_samples = whole_number("n_samples", n_samples, most=MAX_ERROR_SAMPLES)
-        return self.error_on(validated(self, X, reset=False), n_samples)
+        return self._error_on(validated(self, X, reset=False), n_samples)
 
     @deferred_as("kernel_error")
-    def error_on(self, X: Any, n_samples: int) -> float:
+    def _error_on(self, X: Any, n_samples: int) -> float:
         with (kind := kind_of(X)).activate():
-            return self.map_.kernel_error(kind.device, matrix_operands(kind, X).inputs[0], n_samples)
+            return self.map_.kernel_error(TrainingRows(kind.device, matrix_operands(kind, X).inputs[0]), n_samples)
 
     @property
     def _n_features_out(self) -> int:

@@ -10,7 +10,14 @@ import numpy as np
 
 from gpusketch.dispatch.operands import float_type
 from gpusketch.dispatch.streaming import through_gpu
-from gpusketch.features.rows import first_non_finite, moments_of, require_finite, spread_evenly, stored_per_row, to_host
+from gpusketch.features.rows import (
+    TrainingRows,
+    first_non_finite,
+    moments_of,
+    require_finite,
+    spread_evenly,
+    stored_per_row,
+)
 from gpusketch_kernels.cpu.device import CPU
 from gpusketch_kernels.dtypes import accumulator, float_info
 from gpusketch_kernels.gpu import Gpu
@@ -105,11 +112,11 @@ class FeatureMap(ABC):
 
         yield from through_gpu(gpu, ((tile, tile_of(tile)) for tile in tiles), start)
 
-    def kernel_error(self, device: Device, x: Array, n_samples: int) -> float:
-        """``‖Z Zᵀ - K‖_F / ‖K‖_F`` on rows from all over `x`, in float64."""
-        if not x.shape[0]:
+    def kernel_error(self, data: TrainingRows, n_samples: int) -> float:
+        """``‖Z Zᵀ - K‖_F / ‖K‖_F`` on rows from all over the data, in float64."""
+        if not data.x.shape[0]:
             raise ValueError("measuring the kernel error needs at least one row")
-        rows = to_host(device, x, spread_evenly(x.shape[0], n_samples))
+        rows = data.pick(spread_evenly(data.x.shape[0], n_samples))
         features = np.empty((rows.shape[0], self.m))
         self.write(
             CPU,

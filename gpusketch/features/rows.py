@@ -1,6 +1,6 @@
 """The rows that a feature map is fitted on or applied to."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ from gpusketch.dispatch.arrays import Kind, is_sparse
 from gpusketch.dispatch.operands import Operands, float_type
 from gpusketch.dispatch.primitives.moments import row_moments
 from gpusketch_kernels.dtypes import accumulator
-from gpusketch_kernels.plan import Array, Device, row_tiles
+from gpusketch_kernels.plan import Array, Device, ceil_div, row_tiles
 from gpusketch_kernels.sparse import SparseRows
 from gpusketch_kernels.tables import MomentTables
 
@@ -62,7 +62,6 @@ def require_finite(device: Device, x: Array, first_row: int = 0) -> None:
 
 
 def to_host(device: Device, x: Array, rows: np.ndarray) -> Any:
-    """Some rows, in float64: a NumPy array or a SciPy CSR array."""
     xp, chosen = device.xp, device.xp.asarray(rows)
     if not isinstance(x, SparseRows):
         return device.download(x[chosen]).astype(np.float64, copy=False)
@@ -73,6 +72,14 @@ def to_host(device: Device, x: Array, rows: np.ndarray) -> Any:
     entries = xp.asarray(np.arange(indptr[-1]) + np.repeat(starts - indptr[:-1], ends - starts))
     data, indices = device.download(x.data[entries]).astype(np.float64), device.download(x.indices[entries])
     return csr_array((data, indices, indptr), shape=(len(rows), x.width))
+
+
+def stacked(parts: Sequence[Any]) -> Any:
+    if not is_sparse(parts[0]):
+        return np.concatenate(parts)
+    from scipy.sparse import vstack
+
+    return vstack(parts, "csr")
 
 
 def spread_evenly(count: int, most: int) -> np.ndarray:
@@ -156,7 +163,12 @@ class TrainingRows:
                 require_finite(self.device, self.x[tile], first_row + tile.start)
 
     def pick(self, chosen: np.ndarray) -> Any:
-        return to_host(self.device, self.x, chosen)
+        """Some rows, in float64: a NumPy array or a SciPy CSR array."""
+        if self.tile_of is None:
+            return to_host(self.device, self.x, chosen)
+        # Touching one row of a mapped file can bring in megabytes around it.
+        groups = np.array_split(chosen, ceil_div(len(chosen), 16))
+        return stacked([to_host(self.device, self.tile_of(slice(None)), group) for group in groups])
 
     def sample(self) -> Sample:
         most = min(MOST_SAMPLED, max(FEWEST_SAMPLED, SAMPLED_VALUES // self.d))
