@@ -7,11 +7,10 @@
 #include "matrix.cuh"
 
 constexpr unsigned WARP = 0xffffffff;
-constexpr int PACKS = 4;
 
 template <class In, class Index, bool SPARSE> struct RowReader {
   using Real = Accumulator<In>;
-  static constexpr int STEP = SPARSE ? 1 : 4, CHUNK = PACKS * 32 * STEP;
+  static constexpr int STEP = SPARSE ? 1 : 4, PACKS = sizeof(Real) == 4 ? 4 : 2, CHUNK = PACKS * 32 * STEP;
   const Matrix<In>& matrix;  // a sparse one's values are its single row
   long long row, first, end;
 
@@ -45,10 +44,10 @@ entry_sums(const __grid_constant__ Matrices<In> inputs, const Index* indptr, lon
   const Reader reader(inputs.of[0], indptr, row);
   Real totals[5] = {};
   for (long long chunk = reader.first; chunk < reader.end; chunk += Reader::CHUNK) {
-    Real x[PACKS * Reader::STEP], sums[4] = {};
+    Real x[Reader::PACKS * Reader::STEP], sums[4] = {};
     reader.read(x, chunk);
 #pragma unroll
-    for (int i = 0; i < PACKS * Reader::STEP; ++i) {
+    for (int i = 0; i < Reader::PACKS * Reader::STEP; ++i) {
       const Real size = x[i] < 0 ? -x[i] : x[i], a = size * scale * linear, b = size * scale * quadratic;
       if (a + b * b < cap) sums[0] += a, sums[1] += b * b;
       else sums[2] += 1;
@@ -65,7 +64,7 @@ entry_sums(const __grid_constant__ Matrices<In> inputs, const Index* indptr, lon
       const Real other = __shfl_xor_sync(WARP, totals[i], distance);
       totals[i] = i < 4 ? totals[i] + other : other > totals[i] ? other : totals[i];
     }
-    if (threadIdx.x % 32 == i) outputs.of[0].at(row, i) = totals[i];
+    if (threadIdx.x % 32 == 0) outputs.of[0].at(row, i) = totals[i];
   }
 }
 
@@ -90,7 +89,7 @@ sample_entries(const __grid_constant__ Matrices<In> inputs, const Index* indptr,
                unsigned key, unsigned other_key, long long* ends, Accumulator<In>* values, int* columns) {
   using Real = Accumulator<In>;
   using Reader = RowReader<In, Index, SPARSE>;
-  constexpr int STEP = Reader::STEP;
+  constexpr int STEP = Reader::STEP, PACKS = Reader::PACKS;
   const long long row = (long long)blockIdx.x * (THREADS / 32) + threadIdx.x / 32;
   if (row >= n_rows) return;
   const Reader reader(inputs.of[0], indptr, row);
