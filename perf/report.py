@@ -119,8 +119,13 @@ def run_sections(
     """The main program of a benchmark whose sections each take the data folder."""
     parser, names = argparse.ArgumentParser(description=method), [section.__name__ for section in sections]
     parser.add_argument("--data", type=Path, required=needs_data, help="the folder with the data sets")
-    parser.add_argument("--only", nargs="+", choices=names, help="print these sections, and write no page")
+    parser.add_argument("--only", nargs="+", choices=names, help="run these sections, and replace them in the page")
     options = parser.parse_args()
     tables = [section(options.data) for section in sections if section.__name__ in (options.only or names)]
     if not options.only:
         write_results(name, method, tables)
+        return
+    head, *parts = (page := RESULTS / f"{name}.md").read_text(encoding="utf-8").rstrip().split("\n\n## ")
+    fresh = {table.title: str(table).removeprefix("## ") for table in tables}
+    parts = [fresh.get(part.partition("\n")[0], part) for part in parts]
+    page.write_text("\n\n## ".join([head, *parts]) + "\n", encoding="utf-8")

@@ -78,10 +78,10 @@ def test_a_wrong_kernel_raises_every_time(spoil, fault, rng):
 
 def test_assert_matches_reference_sees_every_row(spoil, rng):
     x = normal(rng, (100, 30))
-    gs.testing.assert_matches_reference(gs.SRHT(30, 64, 0), x)
+    gs.testing.assert_matches_reference(gs.SRHT(30, 24, 0), x)
     spoil(lambda out: out[41].fill(0))
     with gs.config_context(check="never"), pytest.raises(AssertionError, match="hadamard_product"):
-        gs.testing.assert_matches_reference(gs.SRHT(30, 64, 0), x)
+        gs.testing.assert_matches_reference(gs.SRHT(30, 24, 0), x)
 
 
 @pytest.mark.parametrize("name", ["srht-complex", "tensor-sketch", "gaussian"])

@@ -36,9 +36,10 @@ class HadamardProduct(Primitive):
     name = "hadamard_product"
 
     def cpu_plan(self, tables: HadamardTables, layout: Layout) -> Plan:
+        from gpusketch_kernels.cpu.hadamard_pairs import CpuHadamardPairs
         from gpusketch_kernels.cpu.hadamard_product import CpuHadamardProduct
 
-        return CpuHadamardProduct(layout.source)
+        return (CpuHadamardPairs if CpuHadamardPairs.suits(tables) else CpuHadamardProduct)(layout.source)
 
     def gpu_plan(self, tables: HadamardTables, layout: Layout, limits: Limits, preference: str) -> Plan:
         from gpusketch_kernels.cuda.hadamard_product import CudaHadamardProduct

@@ -214,7 +214,7 @@ def _gather_in_groups(size: int) -> Any:
         vector = Vector(pointer.dtype)
 
         def emit(builder: Any, start: Any, table: Any, at: Any) -> Any:
-            # Separate loads, which every processor has.
+            # Separate loads: on Zen 5, the gather instruction is a quarter slower.
             bits = size * pointer.dtype.bitwidth
             group = {32: ir.FloatType(), 64: ir.DoubleType(), 128: ir.IntType(128)}[bits]
             groups = builder.bitcast(start, group.as_pointer())
@@ -288,6 +288,19 @@ def interleave(_: Any, even: Any, odd: Any) -> Any:
         return context.make_tuple(builder, signature.return_type, _interleaved(builder, *arguments))
 
     return types.UniTuple(even, 2)(even, odd), emit
+
+
+@intrinsic
+def deinterleave(_: Any, low: Any, high: Any) -> Any:
+    """The inverse of `interleave`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        orders = (ir.Constant(ir.VectorType(I32, low.lanes), list(range(first, 2 * low.lanes, 2))) for first in (0, 1))
+        return context.make_tuple(
+            builder, signature.return_type, [builder.shuffle_vector(*arguments, own) for own in orders]
+        )
+
+    return types.UniTuple(low, 2)(low, high), emit
 
 
 @intrinsic(prefer_literal=True)
