@@ -134,15 +134,12 @@ def accumulate(
     equations.absorb(np.array(tree_reduce(add, grams), order="F"), shift)
 
 
-def _scores(features: FeatureEstimator, solution: Any, squeeze: bool, chunk: Any, first_row: int) -> Any:
-    return ridge_passes.scores_of(features, solution, squeeze, chunk, first_row)
-
-
 def scores_of(
     features: FeatureEstimator, solution: tuple[np.ndarray, np.ndarray], squeeze: bool, x: da.Array
 ) -> da.Array:
     tail = () if squeeze else solution[1].shape
-    return map_rows(_scores, x, tail, accumulator(float_type(x.dtype)), shared(features), shared(solution), squeeze)
+    dtype = accumulator(float_type(x.dtype))
+    return map_rows(ridge_passes.scores_of, x, tail, dtype, shared(features), shared(solution), squeeze)
 
 
 def labels_of(classes: np.ndarray, scores: da.Array) -> da.Array:

@@ -78,7 +78,7 @@ def _reader_for(path: Path) -> Callable[[Path, ReadOptions, Spool], Dataset]:
         case ".npz":
             return _read_npz
         case ".mtx":
-            return lambda path, options, spool: _from_matrix(read_matrix_market(path), options, spool)
+            return _from_matrix_market
         case ".parquet" | ".pq":
             from gpusketch.io.tables import read_parquet
 
@@ -86,7 +86,7 @@ def _reader_for(path: Path) -> Callable[[Path, ReadOptions, Spool], Dataset]:
     with open_text(path) as file:
         lines = [line for line in islice(file, 50) if line.partition("#")[0].strip()]
     if lines and lines[0].lower().startswith("%%matrixmarket"):
-        return lambda path, options, spool: _from_matrix(read_matrix_market(path), options, spool)
+        return _from_matrix_market
     if any(map(LIBSVM_ROW.match, lines)) and format_suffix(path) not in (".csv", ".tsv"):
         from gpusketch.io.libsvm import read_libsvm
 
@@ -101,6 +101,10 @@ def read_matrix_market(path: Path) -> Any:
 
     with open_bytes(path) as file:
         return mmread(file, spmatrix=False)
+
+
+def _from_matrix_market(path: Path, options: ReadOptions, spool: Spool) -> Dataset:
+    return _from_matrix(read_matrix_market(path), options, spool)
 
 
 def _require_real_matrix(matrix: Any, options: ReadOptions) -> None:
