@@ -5,14 +5,20 @@ from scipy.linalg import solve_triangular
 from scipy.linalg.blas import dsyrk
 from scipy.linalg.lapack import dpotrf
 
+from gpusketch_kernels.cpu.device import CPU
 from gpusketch_kernels.plan import Array, Device, row_tiles
 
 # OpenBLAS's threaded syrk crashes on matrices about 16,000 wide, and so does the Cholesky factorisation on top of it.
 BLOCK = 4096
 
 
+def most_rows_for_dual(device: Device, width: int) -> int:
+    """Up to here, the Gram matrix of the rows is cheaper than that of the columns. Only the host makes the former."""
+    return width if device.limits is None else width // 2
+
+
 class GramSum:
-    """Of C-ordered float64 rows. Only the upper triangle of the result counts."""
+    """Of float64 rows in C or Fortran order. Only the upper triangle of the result counts."""
 
     def __init__(self, device: Device, width: int) -> None:
         self._device = device
@@ -20,13 +26,20 @@ class GramSum:
 
     def add(self, rows: Array) -> None:
         if self._device.limits is None and rows.shape[1] <= 2 * BLOCK:  # in place, and half the arithmetic
-            dsyrk(1.0, rows.T, beta=1.0, c=self._total, overwrite_c=True)
+            by_rows = rows.flags.c_contiguous
+            dsyrk(1.0, rows.T if by_rows else rows, beta=1.0, c=self._total, trans=not by_rows, overwrite_c=True)
             return
         for block in row_tiles(rows.shape[1], 1, BLOCK):
             self._total[: block.stop, block] += (rows[:, block].T @ rows[:, : block.stop]).T
 
     def download(self) -> np.ndarray:
         return self._device.download(self._total)
+
+
+def gram_of(rows: np.ndarray) -> np.ndarray:
+    total = GramSum(CPU, rows.shape[1])
+    total.add(rows)
+    return total.download()
 
 
 def factor_in_place(matrix: np.ndarray) -> bool:

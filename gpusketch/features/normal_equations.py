@@ -1,9 +1,11 @@
 """Weighted least squares from sums that are built up a tile at a time."""
 
+from collections.abc import Callable
+
 import numpy as np
 import scipy.linalg
 
-from gpusketch.dispatch.gram import GramSum, factor_in_place
+from gpusketch.dispatch.gram import GramSum, factor_in_place, gram_of, most_rows_for_dual
 from gpusketch_kernels.dtypes import FLOAT64
 from gpusketch_kernels.plan import Array, Device
 
@@ -15,7 +17,11 @@ class NormalEquations:
 
     It is kept in float64 whatever the features' type: it has the square of their condition number. The shift is
     the first tile's mean, so that centring at the end cancels nothing.
+
+    While there are fewer rows than features, they are held instead: that is less to store, and a smaller system.
     """
+
+    rows: np.ndarray | None = None
 
     def __init__(self, m: int, n_targets: int) -> None:
         if m + n_targets > MAX_UNKNOWNS:
@@ -29,16 +35,21 @@ class NormalEquations:
         self.shift: np.ndarray | None = None
         self.solutions: dict[tuple[float, bool], tuple[np.ndarray, np.ndarray]] = {}
 
-    def accumulating(self, device: Device) -> "Accumulation":
-        return Accumulation(self, device)
+    def sums(self) -> np.ndarray | None:
+        """The Gram matrix, also while the rows stand in for it."""
+        return self.gram if self.rows is None else gram_of(self.rows)
 
     def absorb(self, gram: np.ndarray, shift: np.ndarray) -> None:
         """Adds sums around the same shift, and keeps `gram` for the total."""
-        if not np.isfinite(np.diag(gram)).all():
-            raise ValueError("the normal equations overflow float64: scale X or y down")
-        if self.gram is not None:
-            gram += self.gram
-        self.gram, self.shift, self.solutions = gram, shift, {}
+        _require_no_overflow(np.diag(gram))
+        if (earlier := self.sums()) is not None:
+            gram += earlier
+        self.gram, self.rows, self.shift, self.solutions = gram, None, shift, {}
+
+    def hold(self, parts: list[np.ndarray], shift: np.ndarray) -> None:
+        _require_no_overflow(np.array([np.einsum("ij,ij", part, part) for part in parts]))
+        parts = parts if self.rows is None else [self.rows, *parts]
+        self.rows, self.shift, self.solutions = parts[0] if len(parts) == 1 else np.concatenate(parts), shift, {}
 
     def solve(self, alpha: float, fit_intercept: bool) -> tuple[np.ndarray, np.ndarray]:
         """Coefficients (targets, m) and intercepts (targets,)."""
@@ -47,41 +58,76 @@ class NormalEquations:
         return self.solutions[alpha, fit_intercept]
 
     def _solve(self, alpha: float, fit_intercept: bool) -> tuple[np.ndarray, np.ndarray]:
-        assert self.gram is not None and self.shift is not None
-        m, total = self.m, self.gram[-1, -1]
-        offset = self.gram[:-1, -1] / total
-        mean = self.shift + offset
-        # From sums around the shift to sums around the mean, and without an intercept on to sums around 0.
-        corrections = [(offset, -total)] if fit_intercept else [(offset, -total), (mean, total)]
-
-        def system() -> tuple[np.ndarray, np.ndarray]:
-            assert self.gram is not None
-            left, right = np.array(self.gram[:m, :m], order="F"), self.gram[:m, m:-1].copy()
-            for vector, weight in corrections:
-                scipy.linalg.blas.dsyr(weight, vector[:m], a=left, overwrite_a=True)
-                right += weight * np.outer(vector[:m], vector[m:])
-            left[np.diag_indices(m)] += alpha
-            return left, right
-
-        noise = np.finfo(float).eps * (np.trace(self.gram[:m, :m]) + (not fit_intercept) * total * mean[:m] @ mean[:m])
-        left, right = system()
-        if factor_in_place(left) and np.diag(left).min() ** 2 > 16 * noise:
-            coefficients = scipy.linalg.cho_solve((left, False), right, check_finite=False)
-        else:  # alpha is lost in rounding and the features are dependent: take the solution of least norm
-            del left
-            values, vectors = scipy.linalg.eigh(system()[0], lower=False, overwrite_a=True)
-            inverses = np.divide(1, values, out=np.zeros(m), where=values > 16 * noise)
-            coefficients = vectors @ (inverses[:, None] * (vectors.T @ right))
+        m, solver = self.m, _solve_by_sums if self.rows is None else _solve_by_rows
+        known = self.gram if self.rows is None else self.rows
+        assert known is not None and self.shift is not None
+        coefficients, mean = solver(known, self.shift, m, alpha, fit_intercept)
         intercepts = mean[m:] - mean[:m] @ coefficients if fit_intercept else np.zeros(len(mean) - m)
         return np.ascontiguousarray(coefficients.T), intercepts
+
+
+def _require_no_overflow(squares: np.ndarray) -> None:
+    if not np.isfinite(squares).all():
+        raise ValueError("the normal equations overflow float64: scale X or y down")
+
+
+def _solve_by_sums(
+    gram: np.ndarray, shift: np.ndarray, m: int, alpha: float, fit_intercept: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """``(ZᵀZ + α)⁻¹ Zᵀy``, and the mean of features and targets."""
+    total = gram[-1, -1]
+    offset = gram[:-1, -1] / total
+    mean = shift + offset
+    # From sums around the shift to sums around the mean, and without an intercept on to sums around 0.
+    corrections = [(offset, -total)] if fit_intercept else [(offset, -total), (mean, total)]
+
+    def left() -> np.ndarray:
+        matrix = np.array(gram[:m, :m], order="F")
+        for vector, weight in corrections:
+            scipy.linalg.blas.dsyr(weight, vector[:m], a=matrix, overwrite_a=True)
+        return matrix
+
+    right = gram[:m, m:-1] + sum(weight * np.outer(vector[:m], vector[m:]) for vector, weight in corrections)
+    size = np.trace(gram[:m, :m]) + (not fit_intercept) * total * mean[:m] @ mean[:m]
+    return _solve_penalised(left, right, alpha, size), mean
+
+
+def _solve_by_rows(
+    rows: np.ndarray, shift: np.ndarray, m: int, alpha: float, fit_intercept: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The same, as ``Zᵀ (Z Zᵀ + α)⁻¹ y``."""
+    roots = rows[:, -1]
+    offset = np.einsum("i,ij->j", roots, rows[:, :-1]) / (roots @ roots)
+    centre = offset if fit_intercept else -shift
+    features = np.multiply.outer(roots, -centre[:m])
+    features += rows[:, :m]
+    targets, size = rows[:, m:-1] - np.outer(roots, centre[m:]), np.einsum("ij,ij", features, features)
+    duals = _solve_penalised(lambda: gram_of(features.T), targets, alpha, size)
+    return features.T @ duals, shift + offset
+
+
+def _solve_penalised(left: Callable[[], np.ndarray], right: np.ndarray, alpha: float, size: float) -> np.ndarray:
+    """`left` makes the upper triangle of a Gram matrix afresh, from terms whose squares add up to `size`."""
+    noise, factor = 16 * np.finfo(float).eps * size, left()
+    factor[np.diag_indices(len(factor))] += alpha
+    if factor_in_place(factor) and np.diag(factor).min() ** 2 > noise:
+        return scipy.linalg.cho_solve((factor, False), right, check_finite=False)
+    # alpha is lost in rounding and the matrix is singular: take the solution of least norm.
+    del factor
+    values, vectors = scipy.linalg.eigh(left(), lower=False, overwrite_a=True)
+    inverses = np.divide(1, values + alpha, out=np.zeros(len(values)), where=values + alpha > noise)
+    return vectors @ (inverses[:, None] * (vectors.T @ right))
 
 
 class Accumulation:
     """One batch on one device. The equations change only at `commit`, so an error part of the way loses nothing."""
 
-    def __init__(self, equations: NormalEquations, device: Device) -> None:
+    def __init__(self, equations: NormalEquations, device: Device, n_rows: int) -> None:
         self.equations, self.device = equations, device
-        self._sum = GramSum(device, equations.width)
+        n_rows += 0 if equations.rows is None else len(equations.rows)
+        holds_rows = equations.gram is None and n_rows <= most_rows_for_dual(device, equations.m)
+        self._sum = None if holds_rows else GramSum(device, equations.width)
+        self._held: list[np.ndarray] = []
         self._shift = None if equations.shift is None else device.xp.asarray(equations.shift)
 
     def add(self, features: Array, targets: np.ndarray, weights: np.ndarray | None) -> None:
@@ -97,8 +143,13 @@ class Accumulation:
         rows[:, :-1] -= self._shift
         if weights is not None:
             rows *= xp.asarray(np.sqrt(weights))[:, None]
-        self._sum.add(rows)
+        if self._sum is None:
+            self._held.append(self.device.download(rows))
+        else:
+            self._sum.add(rows)
 
     def commit(self) -> None:
-        if self._shift is not None:
+        if self._held:
+            self.equations.hold(self._held, self.device.download(self._shift))
+        elif self._sum is not None and self._shift is not None:
             self.equations.absorb(self._sum.download(), self.device.download(self._shift))

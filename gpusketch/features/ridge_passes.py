@@ -14,7 +14,7 @@ from gpusketch.dispatch.primitive import as_dense
 from gpusketch.dispatch.routes import deferred_as, is_dask
 from gpusketch.dispatch.streaming import upload
 from gpusketch.features.estimator import FeatureEstimator
-from gpusketch.features.normal_equations import NormalEquations
+from gpusketch.features.normal_equations import Accumulation, NormalEquations
 from gpusketch.features.rows import matrix_operands
 from gpusketch_kernels.dtypes import FLOAT64, accumulator
 from gpusketch_kernels.plan import Array, Device, row_tiles
@@ -65,7 +65,7 @@ def accumulate(
 ) -> None:
     """`encode` turns a run of `y` into a matrix of targets."""
     with _tiles_of(features, X, first_row) as (_, device, tiles):
-        batch = equations.accumulating(device)
+        batch = Accumulation(equations, device, len(y))
         for tile, z in tiles:
             batch.add(z, encode(y[tile]), None if weights is None else weights[tile])
         batch.commit()

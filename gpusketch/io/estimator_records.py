@@ -58,7 +58,7 @@ def estimator_record(estimator: Any) -> Record:
     equations, (alpha, fit_intercept) = estimator.equations_, estimator.settings_
     record |= {"features": estimator_record(estimator.features_), "alpha": alpha, "fit_intercept": fit_intercept}
     record |= {
-        "gram": np.concatenate([equations.gram[: i + 1, i] for i in range(equations.width)]),
+        "gram": np.concatenate([column[: i + 1] for i, column in enumerate(equations.sums().T)]),
         "shift": equations.shift,
     }
     record["coefficients"], record["intercepts"] = equations.solve(alpha, fit_intercept)

@@ -85,3 +85,28 @@ def test_never_holds_the_feature_matrix(small_tiles, rng):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4e6  # the features would take 38 MB
+
+
+@pytest.mark.parametrize("alpha", [1.0, 1e-7, 0])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_fewer_rows_than_components(each_device, alpha, intercept, digits, rng):
+    x, y, weights = digits[0][:40], 100 + rng.normal(size=(40, 2)), rng.integers(0, 4, 40)
+    model = gs.SketchedRidge(FEATURES, alpha, fit_intercept=intercept).fit(each_device.put(x), y, weights)
+    z = model.features_.transform(x)
+    truth = Ridge(alpha or 1e-12, fit_intercept=intercept, solver="svd").fit(z, y, weights)
+    assert model.equations_.gram is None
+    np.testing.assert_allclose(model.coef_, truth.coef_, atol=1e-7 * np.abs(truth.coef_).max(), strict=True)
+    np.testing.assert_allclose(model.intercept_, truth.intercept_, rtol=1e-7)
+
+
+def test_each_batch_gives_the_model_so_far_as_the_rows_outgrow_the_components(digits, tmp_path):
+    x, y, model = digits[0][:150], digits[1][:150], gs.SketchedRidge(FEATURES, 0.01)
+    for start, stop in [(0, 20), (20, 21), (21, 96), (96, 97), (97, 150)]:
+        model.partial_fit(x[start:stop], y[start:stop])
+        truth = Ridge(0.01).fit(model.features_.transform(x[:stop]), y[:stop])
+        np.testing.assert_allclose(model.coef_, truth.coef_, atol=1e-9)
+        if stop == 21:
+            gs.save(model, tmp_path / "early.npz")
+    np.testing.assert_allclose(
+        gs.load(tmp_path / "early.npz").partial_fit(x[21:], y[21:]).coef_, truth.coef_, atol=1e-9
+    )
