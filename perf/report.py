@@ -104,10 +104,12 @@ def processor() -> str:
     return f"{config.NUMBA_NUM_THREADS} {platform.machine()} cores ({get_host_cpu_name()})"
 
 
-def write_results(name: str, method: str | None, tables: Iterable[Table], hardware: str | None = None) -> None:
+def write_results(
+    name: str, method: str | None, tables: Iterable[Table], hardware: str | None = None, command: str | None = None
+) -> None:
     """`method` is the benchmark's docstring, whose first line becomes the title."""
     title, _, rest = (method or name).strip().partition("\n")
-    origin = f"From `python -m perf.{name}` on {hardware or processor()}, with {versions()}."
+    origin = f"From `python -m perf.{command or name}` on {hardware or processor()}, with {versions()}."
     parts = [f"# {title.rstrip('.')}", rest.strip(), origin, *map(str, tables)]
     RESULTS.mkdir(parents=True, exist_ok=True)
     (RESULTS / f"{name}.md").write_text("\n\n".join(filter(None, parts)) + "\n", encoding="utf-8")

@@ -10,10 +10,10 @@ from sklearn import kernel_approximation
 import gpusketch as gs
 from gpusketch.bench import peers
 from gpusketch.bench.arena import Arena, Call, Contest, installed
-from gpusketch.dispatch.arrays import is_sparse
 from gpusketch.dispatch.batches import each_once
 from gpusketch_kernels.dtypes import accumulator
 from gpusketch_kernels.plan import Array
+from gpusketch_kernels.sparse import is_sparse
 
 # The peers that hold a dense (d, m) matrix stay out above this size.
 MAX_PEER_ENTRIES = 1 << 27
@@ -45,7 +45,7 @@ def scikit_learn_polynomial(arena: Arena, x: Array, degree: int, m: int) -> dict
     return {"scikit-learn PolynomialCountSketch": partial(theirs.transform, x)}
 
 
-def _dense_peers(arena: Arena, inputs: Sequence[Array], m: int) -> dict[str, Call]:
+def dense_peers(arena: Arena, inputs: Sequence[Array], m: int) -> dict[str, Call]:
     if m * sum(_dims(inputs)) > MAX_PEER_ENTRIES:
         return {}
     dtype = inputs[0].dtype
@@ -70,7 +70,7 @@ def fwht(arena: Arena, x: Array) -> Contest:
 def tensor_srht(arena: Arena, inputs: Sequence[Array], m: int, signs: str = "complex") -> Contest:
     sketch = gs.TensorSRHT(_dims(inputs), m, 0, signs=signs)
     others = _torch_peers(arena, "SRHT", partial(peers.torch_tensor_srht, arena, sketch), inputs, m)
-    others |= _dense_peers(arena, inputs, m)
+    others |= dense_peers(arena, inputs, m)
     if arena.on_gpu and arena.torch and not is_sparse(inputs[0]):
         # A copy stands in for the best possible stand-alone transform, so this peer's result is not the sketch.
         tensors = each_once(arena.tensor, inputs)
@@ -108,7 +108,7 @@ def projection(arena: Arena, inputs: Sequence[Array], m: int) -> Contest:
         arena,
         "TensorRandomProjection",
         partial(sketch, *inputs),
-        _dense_peers(arena, inputs, m),
+        dense_peers(arena, inputs, m),
         floor_bytes(inputs, m),
     )
 

@@ -73,3 +73,33 @@ def top_inner_products(arena: Arena, x: Array, y: Array, k: int) -> Contest:
     return Contest(
         arena, "top_inner_products", partial(gs.top_inner_products, x, y, k), {"tiled product and partition": peer}
     )
+
+
+def plain_compressed_product(xp: Any, a: Array, b: Array, m: int, repeats: int) -> Array:
+    """The exact product, hashed once for each repeat."""
+    product, rng, counters = a @ b, xp.random.default_rng(), []
+    for _ in range(repeats):
+        rows, columns = (rng.integers(0, m, size) for size in product.shape)
+        row_signs, column_signs = ((2 * rng.integers(0, 2, size) - 1).astype(a.dtype) for size in product.shape)
+        signed = product * row_signs[:, None] * column_signs
+        counters.append(xp.bincount((rows[:, None] + columns).ravel(), signed.ravel(), 2 * m).reshape(2, m).sum(axis=0))
+    return xp.stack(counters)
+
+
+def compressed_matmul(arena: Arena, a: Array, b: Array, m: int, repeats: int = 9) -> Contest:
+    peer = partial(plain_compressed_product, arena.device.xp, a, b, m, repeats)
+    ours = partial(gs.compressed_matmul, a, b, m, repeats=repeats)
+    return Contest(arena, "compressed_matmul", ours, {"product and bincount": peer}, a.nbytes + b.nbytes)
+
+
+def plain_sampled_product(xp: Any, a: Array, b: Array, draws: int) -> Array:
+    sizes = xp.linalg.norm(a, axis=0) * xp.linalg.norm(b, axis=1)
+    chances = xp.minimum(1, draws * sizes / sizes.sum())
+    kept = xp.flatnonzero(xp.random.default_rng().random(len(b)) < chances)
+    return a[:, kept] @ (b[kept] / chances[kept, None])
+
+
+def sampled_matmul(arena: Arena, a: Array, b: Array, draws: int) -> Contest:
+    peer = partial(plain_sampled_product, arena.device.xp, a, b, draws)
+    ours = partial(gs.sampled_matmul, a, b, draws)
+    return Contest(arena, "sampled_matmul", ours, {"norms, mask and product": peer}, a.nbytes + b.nbytes)

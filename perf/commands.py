@@ -1,0 +1,51 @@
+"""The command line as a process of its own, beside the script that a user would otherwise write."""
+
+import subprocess
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from gpusketch.bench.arena import Arena, Contest
+from perf.shapes import Shape
+
+FEATURES_SCRIPT = """
+import numpy as np
+from sklearn.kernel_approximation import PolynomialCountSketch
+np.save("theirs.npy", PolynomialCountSketch(degree={degree}, n_components={m}).fit_transform(np.load("x.npy")))
+"""
+
+
+def _processes(arena: Arena, s: Shape, words: str, script: str) -> Contest:
+    folder = tempfile.TemporaryDirectory()  # it lasts as long as the calls below
+    np.save(Path(folder.name, "x.npy"), arena.device.download(s.input(arena, dense=True, wide=True)))
+
+    def python(*arguments: str) -> None:
+        subprocess.run([sys.executable, *arguments], cwd=folder.name, check=True, capture_output=True)
+
+    ours = "-m", "gpusketch", *words.split(), "x.npy", "--device", arena.device.name
+    return Contest(arena, words, lambda: python(*ours), {"script": lambda: python("-c", script)})
+
+
+def _features(arena: Arena, s: Shape) -> Contest:
+    words = f"features --degree {s.degree} --components {s.m} -o ours.npy"
+    return _processes(arena, replace(s, d=min(s.d, 20_000)), words, FEATURES_SCRIPT.format(degree=s.degree, m=s.m))
+
+
+SPARSIFY_SCRIPT = """
+import numpy as np
+import scipy.sparse
+a = np.load("x.npy")
+chances = np.minimum(1, 0.025 * a.size * (abs(a) / abs(a).sum() + a * a / (a * a).sum()))
+kept = np.nonzero(np.random.default_rng().random(a.shape, np.float32) < chances)
+scipy.sparse.save_npz("theirs.npz", scipy.sparse.csr_array((a[kept] / chances[kept], kept), a.shape), compressed=False)
+"""
+
+
+def _sparsify(arena: Arena, s: Shape) -> Contest:
+    return _processes(arena, s, "sparsify --density 0.05 -o ours.npz", SPARSIFY_SCRIPT)
+
+
+COMMANDS = {"gpusketch-features": _features, "gpusketch-sparsify": _sparsify}
