@@ -1,6 +1,5 @@
 """Chunk-level plumbing."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -30,13 +29,9 @@ def refuse_out(out: Any) -> None:
         raise TypeError("the result for a Dask array is lazy, so there is no out: pass the result to dask.array.store")
 
 
-def with_known_sizes(x: da.Array) -> da.Array:
-    return x.copy().compute_chunk_sizes() if any(map(math.isnan, x.shape)) else x
-
-
 def row_blocks(x: da.Array) -> list[tuple[slice, Any]]:
     """The whole rows of a matrix: each chunk's place, and the delayed chunk."""
-    x = with_known_sizes(x).rechunk({1: -1})
+    x = x.rechunk({1: -1})
     ends = np.cumsum(x.chunks[0]).tolist()
     blocks = zip(ends, x.chunks[0], x.to_delayed().ravel(), strict=True)
     return [(slice(end - size, end), block) for end, size, block in blocks if size] or [

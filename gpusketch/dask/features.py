@@ -11,8 +11,9 @@ import dask
 import dask.array as da
 import numpy as np
 
-from gpusketch.dask.chunks import add, map_rows, refuse_out, row_blocks, shared, tree_reduce, with_known_sizes
-from gpusketch.dispatch.arrays import is_sparse, kind_of
+from gpusketch.dask.chunks import add, map_rows, refuse_out, row_blocks, shared, tree_reduce
+from gpusketch.dispatch.arrays import kind_of
+from gpusketch.dispatch.batches import take_if_given
 from gpusketch.dispatch.operands import float_type
 from gpusketch.features import ridge_passes
 from gpusketch.features.estimator import FeatureEstimator
@@ -21,6 +22,7 @@ from gpusketch.features.normal_equations import NormalEquations
 from gpusketch.features.rows import TrainingRows, matrix_operands, spread_evenly, stacked
 from gpusketch_kernels.cpu.device import CPU
 from gpusketch_kernels.dtypes import accumulator
+from gpusketch_kernels.sparse import is_sparse
 from gpusketch_kernels.tables import MomentTables
 
 
@@ -49,10 +51,6 @@ def _pick(chunk: Any, chosen: np.ndarray) -> Any:
         return rows.pick(chosen)
 
 
-def _part(values: np.ndarray | None, rows: slice) -> np.ndarray | None:
-    return None if values is None else values[rows]
-
-
 @dataclass(frozen=True)
 class ChunkedRows(TrainingRows):
     @cached_property
@@ -68,7 +66,9 @@ class ChunkedRows(TrainingRows):
 
     def sum_moments(self, tables: MomentTables) -> np.ndarray:
         once = shared(tables)
-        return tree_reduce(add, [_sum_moments(once, block, _part(self.weights, rows)) for rows, block in self.blocks])
+        return tree_reduce(
+            add, [_sum_moments(once, block, take_if_given(self.weights, rows)) for rows, block in self.blocks]
+        )
 
     def pick(self, chosen: np.ndarray) -> Any:
         within = (
@@ -79,7 +79,7 @@ class ChunkedRows(TrainingRows):
 
 
 def fit_map(estimator: FeatureEstimator, x: da.Array, weights: np.ndarray | None) -> FeatureMap:
-    return estimator.map_for(ChunkedRows(CPU, with_known_sizes(x), weights))
+    return estimator.map_for(ChunkedRows(CPU, x, weights))
 
 
 def _transform(estimator: FeatureEstimator, chunk: Any, first_row: int) -> Any:
@@ -94,7 +94,7 @@ def transform(estimator: FeatureEstimator, x: da.Array, out: Any) -> da.Array:
 
 
 def kernel_error(estimator: FeatureEstimator, x: da.Array, n_samples: int) -> float:
-    return estimator.map_.kernel_error(ChunkedRows(CPU, with_known_sizes(x)), n_samples)
+    return estimator.map_.kernel_error(ChunkedRows(CPU, x), n_samples)
 
 
 @dask.delayed(pure=True)
@@ -104,7 +104,7 @@ def _gram(
     own = NormalEquations(features.map_.m, len(shift) - features.map_.m)
     own.shift = shift
     ridge_passes.accumulate(features, own, chunk, y, encode, weights, first_row)
-    return own.gram
+    return 0 if (sums := own.sums()) is None else sums
 
 
 def accumulate(
@@ -116,7 +116,7 @@ def accumulate(
     weights: np.ndarray | None,
 ) -> None:
     rows, counted = (
-        ChunkedRows(CPU, with_known_sizes(x)),
+        ChunkedRows(CPU, x),
         np.arange(len(y)) if weights is None else np.flatnonzero(weights),
     )
     if not len(counted):
@@ -130,7 +130,9 @@ def accumulate(
         assert probe.shift is not None
         shift = probe.shift
     once, point = shared(features), shared(shift)
-    grams = [_gram(once, point, block, y[run], encode, _part(weights, run), run.start) for run, block in rows.blocks]
+    grams = [
+        _gram(once, point, block, y[run], encode, take_if_given(weights, run), run.start) for run, block in rows.blocks
+    ]
     equations.absorb(np.array(tree_reduce(add, grams), order="F"), shift)
 
 

@@ -6,12 +6,14 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
+from gpusketch import shapes
 from gpusketch.arguments import whole_number
-from gpusketch.dask.chunks import FAN_IN, dense_meta, refuse_out, shared, with_known_sizes
+from gpusketch.dask.chunks import FAN_IN, dense_meta, refuse_out, shared
 from gpusketch.dispatch.arrays import kind_of
+from gpusketch.dispatch.batches import each_once
 from gpusketch.dispatch.operands import float_type, requested_type
+from gpusketch.dispatch.routes import with_known_sizes
 from gpusketch.sketches import fwht as transforms
 from gpusketch.sketches import kronecker
 from gpusketch.sketches.base import Sketch
@@ -21,20 +23,15 @@ from gpusketch_kernels.plan import ceil_power_of_two
 
 
 def _checked(
-    arrays: Sequence[Any], widths: Sequence[int | None], axis: int, out: Any, dtype: Any
+    arrays: Sequence[Any], widths: tuple[int, ...] | None, axis: int, out: Any, dtype: Any
 ) -> tuple[list[da.Array], int, np.dtype]:
     refuse_out(out)
-    own = [da.asarray(x) for x in arrays]
-    own = own if all(x is own[0] for x in own) else [with_known_sizes(x) for x in own]
-    axis = normalize_axis_index(axis, own[0].ndim)
-    batches = [(*x.shape[:axis], *x.shape[axis + 1 :]) for x in own]
-    for position, (x, width, batch) in enumerate(zip(own, widths, batches, strict=True)):
-        if x is not own[0] and batch != batches[0]:
-            raise ValueError(f"inputs must agree in shape apart from axis {axis}, got {batches[0]} and {batch}")
-        if np.isnan(x.shape[axis]):
-            own[position] = x = with_known_sizes(x)
-        if width not in (None, x.shape[axis]):
-            raise ValueError(f"input {position} must have width {width} along axis {axis}, got {x.shape[axis]}")
+    own = each_once(da.asarray, arrays)
+    # Sizes that a filter has left unknown take a pass to find, so they stay unknown if nothing depends on them.
+    if any(x is not own[0] for x in own) or np.isnan(own[0].shape[shapes.split_at_axis([own[0].shape], axis)[0]]):
+        own = each_once(with_known_sizes, own)
+    axis, _, given = shapes.split_at_axis([x.shape for x in own], axis)
+    shapes.require_widths(given, widths or given, axis)
     return own, axis, float_type(*(x.dtype for x in own)) if dtype is None else requested_type(dtype)
 
 
@@ -63,9 +60,9 @@ def _unwrapped(function: Callable[..., Any], tables: Any, *chunks: Any, **option
 def sketch(
     own: Sketch, *factors: Any, axis: int = -1, out: Any = None, dtype: Any = None, offset: int | None = None
 ) -> da.Array:
-    own.require_count(factors)
+    shapes.require_count(len(factors), own.dims)
     arrays, axis, dtype = _checked(
-        factors, own.dims if not isinstance(own, CountSketch) or offset is None else [None], axis, out, dtype
+        factors, own.dims if not isinstance(own, CountSketch) or offset is None else None, axis, out, dtype
     )
     x, start = arrays[0], 0 if offset is None else whole_number("offset", offset, least=0)
     if start or x.shape[axis] > own.dims[0]:
@@ -106,9 +103,8 @@ def _sketch_block(own: Sketch, x: Any, start: np.ndarray, axis: int, dtype: np.d
 
 
 def adjoint(own: Sketch, z: Any, *, axis: int = -1, out: Any = None, dtype: Any = None) -> da.Array:
-    if len(own.dims) > 1:
-        raise TypeError(f"only a sketch with one factor has an adjoint, and this one has {len(own.dims)}")
-    arrays, axis, dtype = _checked([z], [own.m], axis, out, dtype)
+    shapes.require_one_factor(own.dims)
+    arrays, axis, dtype = _checked([z], (own.m,), axis, out, dtype)
     return _along(Sketch.adjoint, shared(own), arrays, axis, own.dims[0], dtype)
 
 
@@ -117,7 +113,7 @@ def _fwht(_: None, x: Any, **options: Any) -> Any:
 
 
 def fwht(x: Any, axis: int = -1, *, out: Any = None, dtype: Any = None) -> da.Array:
-    arrays, axis, dtype = _checked([x], [None], axis, out, dtype)
+    arrays, axis, dtype = _checked([x], None, axis, out, dtype)
     transforms.require_length(arrays[0].shape[axis], axis)
     return _along(_fwht, None, arrays, axis, arrays[0].shape[axis], dtype)
 
@@ -127,7 +123,7 @@ def _face_split(_: None, a: Any, b: Any, axis: int, dtype: np.dtype) -> Any:
 
 
 def face_split(a: Any, b: Any, *, out: Any = None, dtype: Any = None) -> da.Array:
-    arrays, axis, dtype = _checked([a, b], [None, None], -1, out, dtype)
+    arrays, axis, dtype = _checked([a, b], None, -1, out, dtype)
     return _along(_face_split, None, arrays, axis, arrays[0].shape[-1] * arrays[1].shape[-1], dtype)
 
 
@@ -136,16 +132,11 @@ def _sum_block(own: Sketch, weights: Any, *factors: Any, dtype: np.dtype) -> Any
 
 
 def summed(own: Sketch, *factors: Any, weights: Any = None, out: Any = None, dtype: Any = None) -> da.Array:
-    own.require_count(factors)
+    shapes.require_count(len(factors), own.dims)
     arrays, axis, dtype = _checked(factors, own.dims, -1, out, dtype)
-    if axis == 0:
-        raise ValueError("summed takes inputs of shape (..., n, d), got one dimension")
+    weights = None if weights is None else da.asarray(weights)
+    shapes.require_summable(arrays[0].shape[:-1], None if weights is None else weights.shape)
     batch, real = tuple(range(axis)), accumulator(dtype, float_type(*(x.dtype for x in arrays)))
-    if weights is not None and (weights := da.asarray(weights)).shape not in (
-        arrays[0].shape[:-1],
-        arrays[0].shape[-2:-1],
-    ):
-        raise ValueError(f"weights must be a dense array of shape {arrays[0].shape[:-1]}, got shape {weights.shape}")
     pairs = [part for k, x in enumerate(arrays) for part in (x.rechunk({axis: -1}), (*batch, axis + k))]
     parts = da.blockwise(
         partial(_sum_block, dtype=real),
@@ -165,9 +156,8 @@ def summed(own: Sketch, *factors: Any, weights: Any = None, out: Any = None, dty
 
 
 def apply_tensor(own: Sketch, tensor: da.Array, *, out: Any = None, dtype: Any = None) -> da.Array:
-    (tensor,), _, dtype = _checked([tensor], [None], -1, out, dtype)
-    if tensor.shape[-len(own.dims) :] != own.dims:
-        raise ValueError(f"the tensor's shape must end in {own.dims}, got {tensor.shape}")
+    (tensor,), _, dtype = _checked([tensor], None, -1, out, dtype)
+    shapes.require_tensor(tensor.shape, own.dims)
     index, batch = tuple(range(tensor.ndim)), tensor.ndim - len(own.dims)
     whole = tensor.rechunk(dict.fromkeys(index[batch:], -1))
     return da.blockwise(

@@ -7,8 +7,9 @@ import dask
 import dask.array as da
 import numpy as np
 
-from gpusketch.dask.chunks import map_rows, row_blocks, shared, tree_reduce, with_known_sizes
+from gpusketch.dask.chunks import map_rows, row_blocks, shared, tree_reduce
 from gpusketch.dispatch.arrays import kind_of
+from gpusketch.dispatch.routes import with_known_sizes
 from gpusketch.linalg.entries import Entries, Totals
 from gpusketch.linalg.matrix import Matrix
 from gpusketch.linalg.sparsify import Request, Sparsifier

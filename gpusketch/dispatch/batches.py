@@ -21,6 +21,10 @@ def take(arrays: Sequence[Array], index: Any) -> list[Array]:
     return each_once(lambda array: array[index], arrays)
 
 
+def take_if_given(array: Array | None, index: Any) -> Array | None:
+    return None if array is None else array[index]
+
+
 def without(position: int, items: Sequence[Any]) -> tuple[Any, ...]:
     return *items[:position], *items[position + 1 :]
 

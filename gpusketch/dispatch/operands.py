@@ -5,13 +5,14 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 from numpy.lib.stride_tricks import as_strided
 
-from gpusketch.dispatch.arrays import Kind, is_sparse, kind_of
+from gpusketch import shapes
+from gpusketch.dispatch.arrays import Kind, kind_of
+from gpusketch.dispatch.batches import each_once
 from gpusketch_kernels.dtypes import FLOAT32, FLOAT64, dtype_named, is_float
 from gpusketch_kernels.plan import Array, Device
-from gpusketch_kernels.sparse import SparseRows
+from gpusketch_kernels.sparse import SparseRows, is_sparse
 
 
 @cache
@@ -56,38 +57,31 @@ class Operands:
 
     def __init__(self, kind: Kind, arrays: Sequence[Any], axis: int = -1) -> None:
         self.kind, self.device = kind, kind.device
-        # An array that is passed twice stays one object, which is how kernels know to read it once.
-        views = {id(array): kind.view(array) for array in arrays}
-        self.dtype = float_type(*[view.dtype for view in views.values()])
-        self.batch: tuple[int, ...] = ()
-        for position, (key, view) in enumerate(views.items()):
-            if view.ndim == 0:
-                raise ValueError("input must have at least one dimension, got a scalar")
-            self.axis = normalize_axis_index(axis, view.ndim)
-            batch = view.shape[: self.axis] + view.shape[self.axis + 1 :]
-            if position and batch != self.batch:
-                raise ValueError(f"inputs must agree in shape apart from axis {axis}, got {self.batch} and {batch}")
-            self.batch = batch
-            views[key] = sparse_rows(view, self.axis, self.device) if is_sparse(view) else axis_last(view, self.axis)
-        self.inputs = [views[id(array)] for array in arrays]
+        views = each_once(kind.view, arrays)
+        self.dtype = float_type(*[view.dtype for view in views])
+        self.axis, self.batch, self.widths = shapes.split_at_axis([view.shape for view in views], axis)
+        self.inputs = each_once(self._as_rows, views)
+
+    def _as_rows(self, view: Any) -> Array:
+        return sparse_rows(view, self.axis, self.device) if is_sparse(view) else axis_last(view, self.axis)
 
     @property
     def has_sparse(self) -> bool:
         return any(isinstance(x, SparseRows) for x in self.inputs)
 
-    def per_row(self, name: str, values: Any) -> Array:
+    def weights_for_sum(self, weights: Any) -> Array | None:
         """One number for each row, given for the whole batch or for its last axis."""
-        view = self.kind.view(values)
-        if is_sparse(view) or view.shape not in (self.batch, self.batch[-1:]):
-            raise ValueError(f"{name} must be a dense array of shape {self.batch}, got shape {view.shape}")
+        view = None if weights is None else self.kind.view(weights)
+        shapes.require_summable(self.batch, None if view is None else view.shape)
+        if view is None:
+            return None
+        if is_sparse(view):
+            raise ValueError("weights must be a dense array, got a sparse one")
         float_type(view.dtype)
         return self.device.xp.broadcast_to(view, self.batch)
 
-    def require_widths(self, widths: Sequence[int]) -> None:
-        for position, (x, width) in enumerate(zip(self.inputs, widths, strict=True)):
-            if x.shape[-1] != width:
-                name = "input" if len(widths) == 1 else f"input {position}"
-                raise ValueError(f"{name} must have width {width} along axis {self.axis}, got {x.shape[-1]}")
+    def require_widths(self, widths: tuple[int, ...]) -> None:
+        shapes.require_widths(self.widths, widths, self.axis)
 
     def output(self, width: int, out: Any = None, dtype: Any = None) -> tuple[Any, Array]:
         """The array to return, with `width` in place of the sketched axis, and its view with that axis last."""
@@ -103,8 +97,7 @@ class Operands:
             given = kind_of(out).name if kind_of(out) is not self.kind else type(out).__name__
             raise TypeError(f"out must be {self.kind.name}, like the input, got {given}")
         view = self.kind.view(out)
-        if view.shape != shape:
-            raise ValueError(f"out must have shape {shape}, got {view.shape}")
+        shapes.require_output(view.shape, shape)
         if not is_float(view.dtype):
             raise TypeError(f"out must be float16, bfloat16, float32 or float64, got {view.dtype}")
         if dtype is not None and view.dtype != requested_type(dtype):

@@ -3,6 +3,7 @@
 The two faces are plug-ins, loaded when such an array is first seen.
 """
 
+import math
 import sys
 from collections.abc import Callable
 from functools import wraps
@@ -23,6 +24,11 @@ def _holds(module: str, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
 
 def is_dask(array: Any) -> bool:
     return "dask.array" in sys.modules and _holds("dask.array", "Array", (array,), {})
+
+
+def with_known_sizes(x: Any) -> Any:
+    """A Dask array, with any sizes that a filter has left unknown computed."""
+    return x.copy().compute_chunk_sizes() if any(map(math.isnan, x.shape)) else x
 
 
 def _routing(function: Callable[Arguments, Result], name: str, to_torch: bool) -> Callable[Arguments, Result]:

@@ -11,15 +11,16 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import validate_data
 
 from gpusketch.arguments import whole_number
-from gpusketch.dispatch.arrays import is_sparse, kind_of
+from gpusketch.dispatch.arrays import kind_of
 from gpusketch.dispatch.arrays.numpy import NUMPY
 from gpusketch.dispatch.devices import gpu_for_host_data
 from gpusketch.dispatch.ranges import traced
-from gpusketch.dispatch.routes import deferred_as, is_dask
+from gpusketch.dispatch.routes import deferred_as, is_dask, with_known_sizes
 from gpusketch.features.feature_map import FeatureMap
 from gpusketch.features.rows import TrainingRows, matrix_operands
 from gpusketch_kernels.cpu.device import CPU
 from gpusketch_kernels.dtypes import accumulator, is_float
+from gpusketch_kernels.sparse import is_sparse
 
 MAX_ERROR_SAMPLES = 10_000
 
@@ -32,7 +33,7 @@ def validated(estimator: BaseEstimator, x: Any, *, reset: bool) -> Any:
     is_array = isinstance(x, np.ndarray | np.memmap) and not isinstance(x, np.matrix | np.ma.MaskedArray)
     is_ready = (is_array or is_sparse(x)) and (x.dtype.kind in "biuf" or is_float(x.dtype)) and x.ndim == 2
     if is_dask(x):
-        x = x if not np.isnan(x.shape).any() else x.copy().compute_chunk_sizes()
+        x = with_known_sizes(x)
     elif kind_of(x) is NUMPY and not (is_ready and x.shape[1] and (x.shape[0] or not reset)):
         x = NUMPY.view(x) if np.ma.isMaskedArray(x) else x
         return validate_data(estimator, x, reset=reset, accept_sparse=True, ensure_all_finite=False)
@@ -107,7 +108,7 @@ class FeatureEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
             if gpu is None or kind.device is not CPU:
                 self.map_.write(kind.device, rows, target, first_row)
             else:
-                for tile, features in self.map_.stream(gpu, rows.__getitem__, rows.shape[0], target.dtype):
+                for tile, features in self.map_.stream(gpu, rows.__getitem__, rows.shape[0], target.dtype, first_row):
                     CPU.copy(target[tile], features)
         return result
 

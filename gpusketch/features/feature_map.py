@@ -8,16 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from gpusketch.dispatch.finite import first_non_finite, require_finite
 from gpusketch.dispatch.operands import float_type
 from gpusketch.dispatch.streaming import through_gpu
-from gpusketch.features.rows import (
-    TrainingRows,
-    first_non_finite,
-    moments_of,
-    require_finite,
-    spread_evenly,
-    stored_per_row,
-)
+from gpusketch.features.rows import TrainingRows, moments_of, spread_evenly, stored_per_row
 from gpusketch_kernels.cpu.device import CPU
 from gpusketch_kernels.dtypes import accumulator, float_info
 from gpusketch_kernels.gpu import Gpu
@@ -89,20 +83,20 @@ class FeatureMap(ABC):
             )
 
     def stream(
-        self, gpu: Gpu | None, tile_of: Callable[[slice], Array], n_rows: int, dtype: np.dtype
+        self, gpu: Gpu | None, tile_of: Callable[[slice], Array], n_rows: int, dtype: np.dtype, first_row: int = 0
     ) -> Iterator[tuple[slice, np.ndarray]]:
         """The features of host rows, made on `gpu` or the CPU. Each tile is valid until the next is asked for."""
         tiles = row_tiles(n_rows, (stored_per_row(tile_of(slice(None))) + self.m) * dtype.itemsize, STREAMED_BYTES)
         if gpu is None:
             buffer = CPU.empty((tiles[0].stop, self.m), dtype)
             for tile in tiles:
-                self.write(CPU, tile_of(tile), features := buffer[: tile.stop - tile.start], tile.start)
+                self.write(CPU, tile_of(tile), features := buffer[: tile.stop - tile.start], first_row + tile.start)
                 yield tile, features
             return
 
         def start(tile: slice, x: Array) -> tuple[Array, Callable[[], None]]:
             features = gpu.empty((x.shape[0], self.m), dtype)
-            checks = list(self.start_writing(gpu, x, features, tile.start))
+            checks = list(self.start_writing(gpu, x, features, first_row + tile.start))
 
             def check_all() -> None:
                 for check in checks:

@@ -6,24 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from gpusketch.dispatch.arrays import Kind, is_sparse
+from gpusketch.dispatch.arrays import Kind
+from gpusketch.dispatch.finite import require_finite
 from gpusketch.dispatch.operands import Operands, float_type
 from gpusketch.dispatch.primitives.moments import row_moments
 from gpusketch_kernels.dtypes import accumulator
 from gpusketch_kernels.plan import Array, Device, ceil_div, row_tiles
-from gpusketch_kernels.sparse import SparseRows
+from gpusketch_kernels.sparse import SparseRows, canonical, is_sparse
 from gpusketch_kernels.tables import MomentTables
 
 # A fit looks at this many rows, or at fewer very wide ones.
 MOST_SAMPLED, FEWEST_SAMPLED, SAMPLED_VALUES = 1024, 256, 1 << 22
-
-
-def canonical(matrix: Any) -> Any:
-    """CSR that holds each column once and in order, as norms need. The caller's matrix is left as it is."""
-    if not (matrix := matrix.tocsr()).has_canonical_format:
-        matrix = matrix.tocsr(copy=True)
-        matrix.sum_duplicates()
-    return matrix
 
 
 def matrix_operands(kind: Kind, x: Any) -> Operands:
@@ -40,25 +33,6 @@ def moments_of(device: Device, tables: MomentTables, x: Array, real: np.dtype) -
     moments = device.empty((x.shape[0], 2), real)
     row_moments(device, tables, [x], moments)
     return moments
-
-
-def first_non_finite(device: Device, x: Array) -> tuple[int, int] | None:
-    """The row and column of the first NaN or infinity."""
-    xp = device.xp
-    if isinstance(x, SparseRows):
-        rows, columns, values = x.coordinates(xp)
-        finite = xp.isfinite(values)
-        return None if finite.all() else (int(rows[finite.argmin()]), int(columns[finite.argmin()]))
-    for tile in row_tiles(x.shape[0], x.shape[1], device.workspace_bytes):
-        if not (finite := xp.isfinite(x[tile])).all():
-            row, column = divmod(int(finite.argmin()), x.shape[1])
-            return tile.start + row, column
-    return None
-
-
-def require_finite(device: Device, x: Array, first_row: int = 0) -> None:
-    if place := first_non_finite(device, x):
-        raise ValueError(f"X contains NaN or infinity, first at row {first_row + place[0]}, column {place[1]}")
 
 
 def to_host(device: Device, x: Array, rows: np.ndarray) -> Any:

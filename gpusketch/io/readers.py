@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 
 from gpusketch.dispatch.operands import sparse_rows
-from gpusketch.features.rows import canonical
 from gpusketch.io.dataset import (
     BLOCK_BYTES,
     DataError,
@@ -29,7 +28,7 @@ from gpusketch.io.dataset import (
 )
 from gpusketch_kernels.cpu.device import CPU
 from gpusketch_kernels.plan import row_tiles
-from gpusketch_kernels.sparse import SparseRows
+from gpusketch_kernels.sparse import SparseRows, canonical
 
 LIBSVM_ROW = re.compile(r"\s*([^\s:]+\s+)?(qid:\d+\s+)?\d+:[^\s:,;]+(\s|$)")
 LABEL_ARRAYS = "y", "labels", "label", "target"

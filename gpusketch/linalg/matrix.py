@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from gpusketch.dispatch.arrays import Kind, is_sparse
+from gpusketch.dispatch.arrays import Kind
+from gpusketch.dispatch.finite import require_finite
 from gpusketch.dispatch.operands import float_type, sparse_rows
 from gpusketch.dispatch.primitive import as_dense
-from gpusketch.features.rows import canonical, first_non_finite
 from gpusketch_kernels.dtypes import accumulator
 from gpusketch_kernels.plan import Array, Device
+from gpusketch_kernels.sparse import canonical, is_sparse
 
 
 @dataclass(frozen=True)
@@ -69,10 +70,7 @@ class Matrix:
         return part.astype(dtype, copy=False) if dtype.kind == "c" else as_dense(self.device, part, dtype)
 
     def require_finite(self, first_row: int = 0) -> None:
-        if place := first_non_finite(self.device, self.rows):
-            raise ValueError(
-                f"{self.name} contains NaN or infinity, first at row {first_row + place[0]}, column {place[1]}"
-            )
+        require_finite(self.device, self.rows, first_row, self.name)
 
 
 def require_finite_result(result: Array, *inputs: Matrix) -> None:

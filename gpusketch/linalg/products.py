@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from gpusketch.arguments import whole_number
-from gpusketch.dispatch.arrays import is_sparse
 from gpusketch.dispatch.operands import shared_kind, sparse_rows
 from gpusketch.dispatch.primitives.entries import entry_sums
 from gpusketch.dispatch.ranges import traced
@@ -17,6 +16,7 @@ from gpusketch.sketches.base import Sketch
 from gpusketch.sketches.streams import Family, Role, Stream, resolve_seed
 from gpusketch_kernels.dtypes import accumulator
 from gpusketch_kernels.plan import Array, row_tiles
+from gpusketch_kernels.sparse import is_sparse
 from gpusketch_kernels.tables import EntryWeights
 
 MAX_PAIRS = 1 << 27

@@ -1,6 +1,6 @@
 """What every sketch can do. A family supplies its tables and `sketch_rows`, and may supply faster routes."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
 from math import prod
@@ -9,12 +9,14 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from gpusketch import shapes
 from gpusketch.arguments import whole_number
 from gpusketch.dispatch.batches import matrices
 from gpusketch.dispatch.operands import Operands, shared_kind
 from gpusketch.dispatch.ranges import traced
 from gpusketch.dispatch.routes import routed
 from gpusketch.sketches.gradients import pull_back_sums_by_rows, pull_back_tensors_by_slices
+from gpusketch.sketches.multilinear import MultilinearMap
 from gpusketch.sketches.streams import resolve_seed
 from gpusketch.sketches.sums import (
     fewest_rows_for_gram,
@@ -33,7 +35,7 @@ LIVING: "WeakValueDictionary[int, Sketch]" = WeakValueDictionary()
 _handles = count()
 
 
-class Sketch(ABC):
+class Sketch(MultilinearMap):
     """An immutable linear map from ``x_1 ⊗ … ⊗ x_p`` to `m` numbers that keeps inner products on average.
 
     Attributes
@@ -46,14 +48,11 @@ class Sketch(ABC):
         Gives the same sketch on every backend and machine. None only for a sketch built from tables.
     """
 
-    dims: tuple[int, ...]
-    m: int
     seed: int | None
     options: Mapping[str, str]
     handle: int
     """Its key in `LIVING`, which is how an operator in a torch graph names it."""
-    gram_rows: float
-    """From this many rows on, a sum is formed before it is sketched."""
+
     max_factors: ClassVar[int] = MAX_FACTORS
     max_total_width: ClassVar[int] = 1 << 27
 
@@ -105,44 +104,26 @@ class Sketch(ABC):
         """The read-only arrays that define the map."""
 
     @abstractmethod
-    def sketch_rows(self, device: Device, inputs: Sequence[Array], out: Array) -> None:
-        """The map itself, on checked matrices. For gpusketch's own layers: programs call the sketch."""
-
-    @abstractmethod
     def _dense(self) -> np.ndarray: ...
 
     @property
-    @abstractmethod
-    def row_cost(self) -> float:
-        """Of `sketch_rows`, in the units of `gpusketch_kernels.costs`."""
-
-    @property
     def tensor_cost(self) -> float:
-        """Of `sketch_tensors`."""
         return prod(self.dims[:-1]) * self.row_cost
 
     def sketch_tensors(self, device: Device, tensors: Array, out: Array) -> None:
-        """(n, *dims) to (n, m)."""
         sketch_tensors_by_slices(self, device, tensors, out)
 
     def sketch_sparse_tensor(self, device: Device, matrix: Array, out: Array) -> None:
         """`SparseRows` of shape `dims` to (1, m)."""
         sketch_tensors_by_slices(self, device, [matrix], out)
 
-    @abstractmethod
-    def pull_back_rows(self, device: Device, slot: int, others: Sequence[Array], z: Array, out: Array) -> None:
-        """The gradient of ``⟨sketch_rows(…), z⟩`` for factor `slot`. With one factor, that is the adjoint."""
-
     def pull_back_sums(self, device: Device, slot: int, others: Sequence[Array], z: Array, out: Array) -> None:
-        """The same for factors (items, n, d) whose n rows share each row of z."""
         pull_back_sums_by_rows(self, device, slot, others, z, out)
 
     def pull_back_tensors(self, device: Device, z: Array, out: Array) -> None:
-        """The adjoint of `sketch_tensors`: (n, m) to (n, prod(dims))."""
         pull_back_tensors_by_slices(self, device, z, out)
 
     def sum_rows(self, device: Device, block: Sequence[Array], weights: Array | None, real: np.dtype) -> Array:
-        """Factors (items, n, d), of which all sketches fit the workspace, to their sums (items, m)."""
         return sum_rows_after_sketching(self, device, block, weights, real)
 
     def columns(self, start: int, width: int) -> tuple["Sketch", np.ndarray]:
@@ -185,7 +166,7 @@ class Sketch(ABC):
         array of shape (..., m)
             Dense, of the same kind as the input and on the same device and stream.
         """
-        self.require_count(factors)
+        shapes.require_count(len(factors), self.dims)
         kind = shared_kind(factors)
         with kind.activate():
             operands = Operands(kind, factors, axis)
@@ -207,15 +188,12 @@ class Sketch(ABC):
 
         Factors of shape (..., n, dims[k]) give (..., m). `weights` has shape (..., n) or (n,).
         """
-        self.require_count(factors)
+        shapes.require_count(len(factors), self.dims)
         kind = shared_kind(factors if weights is None else (*factors, weights))
         with kind.activate():
             operands = Operands(kind, factors)
             operands.require_widths(self.dims)
-            if not operands.batch:
-                raise ValueError("summed takes inputs of shape (..., n, d), got one dimension")
-            if weights is not None:
-                weights = operands.per_row("weights", weights)
+            weights = operands.weights_for_sum(weights)
             result, target = operands.allocate((*operands.batch[:-1], self.m), out, dtype)
             sum_sketches(self, kind.device, operands.inputs, weights, target, accumulator(operands.dtype, target.dtype))
         return result
@@ -232,8 +210,7 @@ class Sketch(ABC):
             operands = Operands(kind, [tensor])
             (view,) = operands.inputs
             shape = (*operands.batch, view.shape[-1])
-            if shape[-order:] != self.dims:
-                raise ValueError(f"the tensor's shape must end in {self.dims}, got {shape}")
+            shapes.require_tensor(shape, self.dims)
             result, target = operands.allocate((*shape[:-order], self.m), out, dtype)
             if operands.has_sparse:
                 self.sketch_sparse_tensor(kind.device, view, target[None])
@@ -248,12 +225,11 @@ class Sketch(ABC):
     @traced
     def adjoint(self, z: Any, *, axis: int = -1, out: Any = None, dtype: Any = None) -> Any:
         """The transpose of a sketch with one factor: (..., m) to (..., d)."""
-        if len(self.dims) > 1:
-            raise TypeError(f"only a sketch with one factor has an adjoint, and this one has {len(self.dims)}")
+        shapes.require_one_factor(self.dims)
         kind = shared_kind([z])
         with kind.activate():
             operands = Operands(kind, [z], axis)
-            operands.require_widths([self.m])
+            operands.require_widths((self.m,))
             result, target = operands.output(self.dims[0], out, dtype)
             for (rows,), written in matrices(kind.device, operands.inputs, target):
                 self.pull_back_rows(kind.device, 0, [], rows, written)
@@ -265,10 +241,6 @@ class Sketch(ABC):
         if self.m * prod(self.dims) > MAX_DENSE_ENTRIES:
             raise ValueError(f"to_dense makes up to 2**30 entries, and {self!r} has {self.m * prod(self.dims):,}")
         return self._dense()
-
-    def require_count(self, factors: Sequence[Any]) -> None:
-        if len(factors) != len(self.dims):
-            raise TypeError(f"{self!r} takes {len(self.dims)} input(s), one for each factor, got {len(factors)}")
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError(f"a sketch is immutable: make a new one instead of setting {name}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -10,17 +10,15 @@ from gpusketch.dispatch.batches import matrices, take
 from gpusketch.dispatch.operands import float_type, shared_kind
 from gpusketch.dispatch.primitive import as_dense
 from gpusketch.dispatch.ranges import traced
+from gpusketch.sketches.multilinear import MultilinearMap
 from gpusketch.sketches.sums import unit_rows
 from gpusketch_kernels.dtypes import accumulator
 from gpusketch_kernels.plan import Array, Device, row_tiles
 
-if TYPE_CHECKING:
-    from gpusketch.sketches.base import Sketch
-
 
 @traced
 def pull_back(
-    sketch: "Sketch", form: str, slot: int, arrays: Sequence[Any], shape: tuple[int, ...], dtype: np.dtype
+    sketch: MultilinearMap, form: str, slot: int, arrays: Sequence[Any], shape: tuple[int, ...], dtype: np.dtype
 ) -> Any:
     """The gradient of input `slot`, which has this `shape`, from the other inputs and then the result's gradient.
 
@@ -44,14 +42,14 @@ def pull_back(
 
 
 def pull_back_sums_by_rows(
-    sketch: "Sketch", device: Device, slot: int, others: Sequence[Array], z: Array, out: Array
+    sketch: MultilinearMap, device: Device, slot: int, others: Sequence[Array], z: Array, out: Array
 ) -> None:
     for item in range(out.shape[0]):
         repeated = device.xp.broadcast_to(z[item], (out.shape[1], sketch.m))
         sketch.pull_back_rows(device, slot, take(others, item), repeated, out[item])
 
 
-def pull_back_tensors_by_slices(sketch: "Sketch", device: Device, z: Array, out: Array) -> None:
+def pull_back_tensors_by_slices(sketch: MultilinearMap, device: Device, z: Array, out: Array) -> None:
     """Row (i, j) of the tensor is the derivative for the last factor, at ``e_i ⊗ e_j``."""
     xp, leading, real = device.xp, sketch.dims[:-1], accumulator(float_type(z.dtype), out.dtype)
     slices = out.reshape(out.shape[0], prod(leading), sketch.dims[-1])

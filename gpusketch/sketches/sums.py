@@ -2,26 +2,24 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from math import inf, prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from gpusketch.dispatch.batches import each_once, matrices, take
+from gpusketch.dispatch.batches import each_once, matrices, take, take_if_given
 from gpusketch.dispatch.operands import float_type
 from gpusketch.dispatch.staging import with_data_type
+from gpusketch.sketches.multilinear import MultilinearMap
 from gpusketch_kernels.costs import MULTIPLY_ADD, STREAMED_VALUE
 from gpusketch_kernels.dtypes import FLOAT64, accumulator
 from gpusketch_kernels.plan import Array, Device, row_tiles
 from gpusketch_kernels.sparse import SparseRows
 
-if TYPE_CHECKING:
-    from gpusketch.sketches.base import Sketch
-
 MAX_GRAM_ENTRIES = 1 << 22
 
 
 def sum_sketches(
-    sketch: "Sketch",
+    sketch: MultilinearMap,
     device: Device,
     inputs: Sequence[Array],
     weights: Array | None,
@@ -38,13 +36,13 @@ def sum_sketches(
             _sum_sparse(sketch, device, inputs, weights, out, real)
             return
         if out.ndim == 1:
-            inputs, weights, out = each_once(lambda x: x[None], inputs), _part(weights, None), out[None]
+            inputs, weights, out = each_once(lambda x: x[None], inputs), take_if_given(weights, None), out[None]
         route = _sum_then_sketch if n_rows >= sketch.gram_rows else _sketch_then_sum
         for index in np.ndindex(out.shape[:-2]):
-            route(sketch, device, take(inputs, index), _part(weights, index), out[index], real)
+            route(sketch, device, take(inputs, index), take_if_given(weights, index), out[index], real)
 
 
-def fewest_rows_for_gram(sketch: "Sketch") -> float:
+def fewest_rows_for_gram(sketch: MultilinearMap) -> float:
     """From how many rows on it pays to form ``Σ x`` or the Gram matrix ``Σ x ⊗ y``, and sketch that."""
     if len(sketch.dims) != 2:
         return 0 if len(sketch.dims) == 1 else inf
@@ -53,10 +51,6 @@ def fewest_rows_for_gram(sketch: "Sketch") -> float:
     if entries > MAX_GRAM_ENTRIES or saved_per_row <= 0:
         return inf
     return (entries * STREAMED_VALUE + sketch.tensor_cost) / saved_per_row
-
-
-def _part(weights: Array | None, index: Any) -> Array | None:
-    return None if weights is None else weights[index]
 
 
 def blocks_of(
@@ -85,7 +79,7 @@ def _weighted_sum(device: Device, rows: Array, weights: Array | None) -> Array:
 
 
 def _sum_then_sketch(
-    sketch: "Sketch",
+    sketch: MultilinearMap,
     device: Device,
     inputs: Sequence[Array],
     weights: Array | None,
@@ -97,7 +91,7 @@ def _sum_then_sketch(
 
         def part_of(run: slice, items: slice = items) -> Array:
             x, *others = each_once(lambda x: x[items, run].astype(real, copy=False), inputs)
-            own_weights = _part(weights, (items, run))
+            own_weights = take_if_given(weights, (items, run))
             if not others:
                 return _weighted_sum(device, x, own_weights)
             x = x if own_weights is None else x * own_weights.astype(real)[..., None]
@@ -111,7 +105,7 @@ def _sum_then_sketch(
 
 
 def _sketch_then_sum(
-    sketch: "Sketch",
+    sketch: MultilinearMap,
     device: Device,
     inputs: Sequence[Array],
     weights: Array | None,
@@ -121,13 +115,13 @@ def _sketch_then_sum(
     for items, runs in blocks_of(device, inputs[0].shape, max(sketch.m, *sketch.dims) * real.itemsize, 0):
 
         def part_of(run: slice, items: slice = items) -> Array:
-            return sketch.sum_rows(device, take(inputs, (items, run)), _part(weights, (items, run)), real)
+            return sketch.sum_rows(device, take(inputs, (items, run)), take_if_given(weights, (items, run)), real)
 
         device.copy(out[items], _add_up(part_of, runs))
 
 
 def sum_rows_after_sketching(
-    sketch: "Sketch", device: Device, block: Sequence[Array], weights: Array | None, real: np.dtype
+    sketch: MultilinearMap, device: Device, block: Sequence[Array], weights: Array | None, real: np.dtype
 ) -> Array:
     sketched = device.empty((*block[0].shape[:2], sketch.m), real)
     for rows, written in matrices(device, block, sketched):
@@ -136,7 +130,7 @@ def sum_rows_after_sketching(
 
 
 def _sum_of_tiles(
-    sketch: "Sketch",
+    sketch: MultilinearMap,
     device: Device,
     inputs_of: Callable[[slice], Sequence[Array]],
     n_rows: int,
@@ -146,14 +140,14 @@ def _sum_of_tiles(
     def part_of(run: slice) -> Array:
         sketched = device.empty((run.stop - run.start, sketch.m), real)
         sketch.sketch_rows(device, inputs_of(run), sketched)
-        return _weighted_sum(device, sketched[None], _part(weights, (None, run)))[0]
+        return _weighted_sum(device, sketched[None], take_if_given(weights, (None, run)))[0]
 
     row_bytes = (sketch.m + 8 * len(sketch.dims)) * real.itemsize
     return _add_up(part_of, row_tiles(n_rows, row_bytes, device.workspace_bytes))
 
 
 def _sum_sparse(
-    sketch: "Sketch",
+    sketch: MultilinearMap,
     device: Device,
     inputs: Sequence[Array],
     weights: Array | None,
@@ -180,7 +174,7 @@ def unit_rows(run: slice, dims: tuple[int, ...], real: np.dtype, xp: Any) -> lis
     return [SparseRows(ones, positions // prod(dims[k + 1 :]) % d, indptr, d) for k, d in enumerate(dims)]
 
 
-def sketch_tensors_by_slices(sketch: "Sketch", device: Device, tensors: Any, out: Array) -> None:
+def sketch_tensors_by_slices(sketch: MultilinearMap, device: Device, tensors: Any, out: Array) -> None:
     """``T = Σ e_i ⊗ e_j ⊗ T[i, j, :]``, so any sketch of T is a sum of sketches of its rows."""
     xp, leading = device.xp, sketch.dims[:-1]
     real = accumulator(float_type(tensors[0].dtype), out.dtype)

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch._C._functorch import is_functorch_wrapped_tensor
 from torch.autograd.forward_ad import unpack_dual
 
+from gpusketch import shapes
 from gpusketch.torch.operators import WHOLE, Form, contract
 
 # Gram matrices are formed for this many entries at a time.
@@ -73,20 +74,25 @@ def _type_name(dtype: Any, out: Tensor | None = None) -> str | None:
 
 
 def _into(out: Tensor | None, result: Tensor) -> Tensor:
-    if out is not None and out.shape != result.shape:
-        raise ValueError(f"out must have shape {tuple(result.shape)}, got {tuple(out.shape)}")
-    return result if out is None else out.copy_(result)
+    if out is None:
+        return result
+    shapes.require_output(tuple(out.shape), tuple(result.shape))
+    return out.copy_(result)
 
 
-def _require_inputs(arrays: Sequence[Any], widths: Sequence[int], axis: int = -1) -> None:
-    """The operator would check this too, but shapes are worked out before it runs."""
-    if len(arrays) != len(widths):
-        raise TypeError(f"this sketch takes {len(widths)} input(s), one for each factor, got {len(arrays)}")
-    for position, (x, width) in enumerate(zip(arrays, widths, strict=True)):
+def shapes_of(arrays: Sequence[Any], axis: int = -1) -> tuple[int, shapes.Shape, shapes.Shape]:
+    for x in arrays:
         if not isinstance(x, Tensor):
             raise TypeError(f"all inputs must be of one kind on one device, got a torch tensor and {type(x).__name__}")
-        if x.shape[axis] != width:
-            raise ValueError(f"input {position} must have width {width} along axis {axis}, got {x.shape[axis]}")
+    return shapes.split_at_axis([tuple(x.shape) for x in arrays], axis)
+
+
+def _batch_of(arrays: Sequence[Any], widths: shapes.Shape, axis: int = -1) -> shapes.Shape:
+    """The operator would check this too, but shapes are worked out before it runs."""
+    shapes.require_count(len(arrays), widths)
+    position, batch, given = shapes_of(arrays, axis)
+    shapes.require_widths(given, widths, position)
+    return batch
 
 
 def each_view(tensors: Sequence[Tensor], view: Callable[[Tensor], Tensor]) -> list[Tensor]:
@@ -104,26 +110,23 @@ def sketch(
 ) -> Tensor:
     if offset is not None and offset < 0:
         raise ValueError(f"offset must be at least 0, got {offset}")
-    _require_inputs(factors, source.dims if offset is None else [factors[0].shape[axis], *source.dims[1:]], axis)
+    batch = _batch_of(factors, source.dims if offset is None else (factors[0].shape[axis], *source.dims[1:]), axis)
     rows = axis_last(factors, axis)
     form = _form("rows", source) if offset is None else _form("rows", source, offset, rows[0].shape[-1])
-    result = contract(form, rows, len(rows), [*rows[0].shape[:-1], source.m], _type_name(dtype, out))
+    result = contract(form, rows, len(rows), [*batch, source.m], _type_name(dtype, out))
     return _into(out, result.movedim(-1, axis))
 
 
 def adjoint(source: Any, z: Tensor, *, axis: int = -1, out: Any = None, dtype: Any = None) -> Tensor:
-    if len(source.dims) > 1:
-        raise TypeError(f"only a sketch with one factor has an adjoint, and this one has {len(source.dims)}")
-    _require_inputs([z], [source.m], axis)
-    rows = z.movedim(axis, -1)
-    result = contract(_form("rows", source), [rows], 0, [*rows.shape[:-1], *source.dims], _type_name(dtype, out))
+    shapes.require_one_factor(source.dims)
+    shape = [*_batch_of([z], (source.m,), axis), *source.dims]
+    result = contract(_form("rows", source), axis_last([z], axis), 0, shape, _type_name(dtype, out))
     return _into(out, result.movedim(-1, axis))
 
 
 def apply_tensor(source: Any, tensor: Tensor, *, out: Any = None, dtype: Any = None) -> Tensor:
     order = len(source.dims)
-    if tuple(tensor.shape[-order:]) != source.dims:
-        raise ValueError(f"the tensor's shape must end in {source.dims}, got {tuple(tensor.shape)}")
+    shapes.require_tensor(tuple(tensor.shape), source.dims)
     form = _form("tensor" if order > 1 else "rows", source)
     return _into(out, contract(form, [tensor], 1, [*tensor.shape[:-order], source.m], _type_name(dtype, out)))
 
@@ -134,36 +137,20 @@ def fwht(x: Tensor, axis: int = -1, *, out: Any = None, dtype: Any = None) -> Te
 
 
 def face_split(a: Tensor, b: Tensor, *, out: Any = None, dtype: Any = None) -> Tensor:
-    require_same_batch([a, b])
+    shapes_of([a, b])
     product = (a[..., :, None] * b[..., None, :]).flatten(-2)
     return _into(
         out, product if dtype is None else product.to(getattr(torch, str(_type_name(dtype)).removeprefix("torch.")))
     )
 
 
-def require_same_batch(rows: Sequence[Tensor], axis: int = -1) -> None:
-    for x in rows:
-        if x.shape[:-1] != rows[0].shape[:-1]:
-            raise ValueError(
-                f"inputs must agree in shape apart from axis {axis}, "
-                f"got {tuple(rows[0].shape[:-1])} and {tuple(x.shape[:-1])}"
-            )
-
-
 def summed(source: Any, *factors: Tensor, weights: Any = None, out: Any = None, dtype: Any = None) -> Tensor:
     """Under autocast the result is at least float32, as that of `torch.sum` is."""
-    _require_inputs(factors, source.dims)
-    require_same_batch(factors)
+    shapes.require_summable(_batch_of(factors, source.dims), None if weights is None else tuple(weights.shape))
     first, *others = factors
-    if first.dim() < 2:
-        raise ValueError("summed takes inputs of shape (..., n, d), got one dimension")
     given = torch.promote_types(result_type(factors), torch.float32) if is_autocast(first) else result_type(factors)
     name = _type_name(dtype, out) or str(given)
     if weights is not None:
-        if weights.shape not in (first.shape[:-1], first.shape[-2:-1]):
-            raise ValueError(
-                f"weights must be a dense array of shape {tuple(first.shape[:-1])}, got shape {tuple(weights.shape)}"
-            )
         first = widened(first) * widened(weights)[..., None]
     if not others:
         return sketch(source, widened(first).sum(-2), out=out, dtype=name)

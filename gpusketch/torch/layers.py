@@ -138,8 +138,8 @@ class CompactMultilinearPooling(_TableModule):
         """The result has the inputs' type. Under autocast, a pooled one is at least float32."""
         inputs = inputs * len(self.dims) if len(inputs) == 1 else inputs
         self._require_channels(inputs, self.channel_dim)
+        functional.shapes_of(inputs, self.channel_dim)
         rows = functional.axis_last(inputs, self.channel_dim)
-        functional.require_same_batch(rows, self.channel_dim)
         if self.pool is None and not self.normalize:
             return functional.sketch(self, *rows).movedim(-1, self.channel_dim)
         given = functional.result_type(inputs)

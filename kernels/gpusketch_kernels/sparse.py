@@ -78,3 +78,16 @@ class SparseRows:
         own = self.trimmed()
         rows = xp.searchsorted(own.indptr, xp.arange(own.data.shape[0]), side="right") - 1
         return rows, own.indices, own.data
+
+
+def is_sparse(array: Any) -> bool:
+    """Whether it is a sparse matrix of SciPy or CuPy."""
+    return hasattr(type(array), "tocsr")
+
+
+def canonical(matrix: Any) -> Any:
+    """CSR that holds each column once and in order, as norms need. The caller's matrix is left as it is."""
+    if not (matrix := matrix.tocsr()).has_canonical_format:
+        matrix = matrix.tocsr(copy=True)
+        matrix.sum_duplicates()
+    return matrix

@@ -141,3 +141,12 @@ def test_mistakes_are_named():
         gs.SRHT(5, 2)(lazy)
     with pytest.raises(TypeError, match="there is no out"):
         gs.fwht(lazy, out=x)
+
+
+@pytest.mark.parametrize("device", [None, "cuda"])
+def test_nan_is_reported_by_its_row_in_the_whole_array(device, rng):
+    x = rng.normal(size=(12, 5))
+    model = gs.PolynomialSketch(n_components=16, device=device).fit(x)
+    x[10, 2] = np.nan
+    with pytest.raises(ValueError, match="row 10, column 2"):
+        model.transform(da.from_array(x, chunks=(4, 5))).compute(scheduler="sync")

@@ -47,7 +47,3 @@ def _adapter(array_type: type) -> Callable[[Any], Kind]:
 def kind_of(array: Any) -> Kind:
     array_type: type = type(array)
     return _adapter(array_type)(array)
-
-
-def is_sparse(array: Any) -> bool:
-    return hasattr(type(array), "tocsr")

@@ -4,8 +4,8 @@ from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
-from gpusketch.dispatch.arrays import is_sparse
 from gpusketch_kernels.gpu import gpu
+from gpusketch_kernels.sparse import is_sparse
 
 
 class CupyKind:

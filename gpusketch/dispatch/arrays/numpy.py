@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gpusketch.dispatch.arrays import is_sparse
 from gpusketch_kernels.cpu.device import CPU
+from gpusketch_kernels.sparse import is_sparse
 
 
 class NumpyKind:
