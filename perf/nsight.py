@@ -5,6 +5,7 @@ Bytes are those that crossed the memory bus. The ceiling is a 1 GiB copy, profil
 
 import argparse
 import csv
+import re
 import subprocess
 import sys
 from collections.abc import Iterable
@@ -24,11 +25,11 @@ Kernel = tuple[str, dict[str, float]]
 
 
 def parse_raw_page(lines: Iterable[str]) -> list[Kernel]:
-    """ncu's CSV has its own log mixed in, a row of units under the header, and commas within numbers."""
+    """ncu's CSV has its own log mixed in, a row of units under the header, commas in numbers, and casts in names."""
     rows = csv.DictReader(line for line in lines if line.startswith('"'))
     return [
         (
-            row["Kernel Name"].removeprefix("void ").partition("(")[0],
+            re.sub(r"\(\w+\)", "", row["Kernel Name"]).removeprefix("void ").partition("(")[0],
             {key: float(row[name].replace(",", "")) for key, name in METRICS.items()},
         )
         for row in rows
@@ -78,34 +79,33 @@ def main() -> None:
     parser.add_argument("--full", action="store_true", help="with compute: keep every section, as gpusketch.ncu-rep")
     parser.add_argument("--rehearse", action="store_true")
     options, rest = parser.parse_known_args()
-    workload, ncu = [sys.executable, "-m", "perf.workload", *rest], ["ncu", "--profile-from-start", "off"]
+    workload = [sys.executable, "-m", "perf.workload", *rest]
+    # Left to itself, ncu would lock the card's clocks.
+    ncu = ["ncu", "--profile-from-start", "off", "--clock-control", "none"]
     if options.tool == "systems":
-        capture = "--trace=cuda,nvtx", "--capture-range=cudaProfilerApi", "--stats=true", "--force-overwrite=true"
+        capture = (
+            "--trace=cuda,nvtx",
+            "--capture-range=cudaProfilerApi",
+            "--capture-range-end=stop",
+            "--stats=true",
+            "--force-overwrite=true",
+        )
         subprocess.run(["nsys", "profile", *capture, "--output=gpusketch", *workload], check=True)
     elif options.full:
         subprocess.run(
             [*ncu, "--nvtx", "--set", "full", "--import-source", "yes", "-f", "-o", "gpusketch", *workload], check=True
         )
     else:
-        # Left to itself, ncu would lock the card's clocks.
-        summary = (
-            "--clock-control",
-            "none",
-            "--csv",
-            "--page",
-            "raw",
-            "--print-units",
-            "base",
-            "--metrics",
-            ",".join(METRICS.values()),
-        )
+        summary = "--csv", "--page", "raw", "--print-units", "base", "--metrics", ",".join(METRICS.values())
         page = (
             _made_up_page(workload)
             if options.rehearse
             else subprocess.run([*ncu, *summary, *workload], stdout=subprocess.PIPE, text=True).stdout
         )
         print(page)
-        report(parse_raw_page(page.splitlines()), Machine(options.rehearse).description)
+        if not (kernels := parse_raw_page(page.splitlines())):
+            raise SystemExit("ncu profiled no kernel: its own message is above")
+        report(kernels, Machine(options.rehearse).description)
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ class GramSum:
             self._total[: block.stop, block] += (rows[:, block].T @ rows[:, : block.stop]).T
 
     def download(self) -> np.ndarray:
-        return self._device.download(self._total)
+        return self._device.download(self._total.T).T  # a GPU would first copy it into C order
 
 
 def gram_of(rows: np.ndarray) -> np.ndarray:

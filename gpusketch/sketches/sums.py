@@ -74,6 +74,8 @@ def _add_up(part_of: Callable[[slice], Array], runs: Sequence[slice]) -> Array:
 def _weighted_sum(device: Device, rows: Array, weights: Array | None) -> Array:
     """(batch, n, width) to (batch, width). A matrix product adds in blocks, so it drifts less than `sum`."""
     xp = device.xp
+    if device.is_capturing():  # CuPy refuses to call cuBLAS then
+        return (rows if weights is None else rows * weights.astype(rows.dtype)[..., None]).sum(axis=1)
     weights = xp.ones(rows.shape[:2], rows.dtype) if weights is None else weights.astype(rows.dtype)
     return xp.matmul(weights[:, None], rows)[:, 0]
 

@@ -16,7 +16,7 @@ from gpusketch_kernels.sparse import SparseRows
 VECTOR_BYTES = 16
 MAX_BLOCKS = 2**31 - 1
 MAX_FFT_PLANS = 64
-CUFFT_FORWARD = -1
+CUFFT_TYPES = {"float32": "CUFFT_R2C", "complex64": "CUFFT_C2R", "float64": "CUFFT_D2Z", "complex128": "CUFFT_Z2D"}
 
 
 @dataclass(frozen=True)
@@ -102,8 +102,6 @@ class Launcher:
 
     @classmethod
     def of(cls, binary: Binary, parameters: Sequence[Callable[[Any], Any]]) -> "Launcher":
-        if binary.shared_bytes > 48 << 10:
-            binary.function.max_dynamic_shared_size_bytes = binary.shared_bytes
         return cls(binary, [*[None] * len(parameters), *binary.trailing_arguments], list(enumerate(parameters)))
 
     def fixing(self, *arguments: Any) -> "Launcher":
@@ -199,28 +197,24 @@ class Gpu:
 
     def fft(self, source: Array, target: Array) -> None:
         """cuFFT alone, unscaled: from C-ordered real rows to their spectra, or back, which ruins the spectra."""
-        forward = source.dtype.kind == "f"
+        cufft, forward = self.xp.cuda.cufft, source.dtype.kind == "f"
         batch, length = (source if forward else target).shape
         # A plan has one work area, so it cannot serve two streams at once.
         key = batch, length, source.dtype, self.xp.cuda.get_current_stream().ptr
         with self._fft_lock:
             if (plan := self._fft_plans.pop(key, None)) is None:
-                from cupyx.scipy.fft import get_fft_plan
-
-                with self._lasting_memory():
-                    plan = get_fft_plan(source, (length,), (1,), "R2C" if forward else "C2R")
+                with self._lasting_memory():  # get_fft_plan could hand out one from the user's own cache
+                    plan = cufft.Plan1d(length, getattr(cufft, CUFFT_TYPES[source.dtype.name]), batch)
                 if len(self._fft_plans) == MAX_FFT_PLANS:
                     del self._fft_plans[next(iter(self._fft_plans))]
             self._fft_plans[key] = plan  # last, as the most recently used
             if self.is_capturing():
                 self._used_by_graphs.append(plan)
-            plan.fft(source, target, CUFFT_FORWARD if forward else -CUFFT_FORWARD)
+            plan.fft(source, target, cufft.CUFFT_FORWARD if forward else cufft.CUFFT_INVERSE)
 
     def csr(self, rows: SparseRows) -> Any:
         from cupyx.scipy.sparse import csr_matrix
 
-        if len(rows.data) >= 2**31:
-            raise ValueError(f"a CuPy matrix holds under 2**31 entries, and this one would have {len(rows.data):,}")
         return csr_matrix((rows.data, *rows.compact_indices()), shape=rows.shape)
 
     def matrix(self, host: Any) -> Any:
@@ -246,7 +240,11 @@ class Gpu:
 
     def load(self, kernel: Kernel) -> Launcher:
         if kernel not in self._launchers:
-            self._launchers[kernel] = Launcher.of(kernel.build(self), kernel.parameters)
+            binary = kernel.build(self)
+            if binary.shared_bytes > 48 << 10:  # all that it can have, since plans of any size share one function
+                function = binary.function
+                function.max_dynamic_shared_size_bytes = self.limits.shared_bytes - function.shared_size_bytes
+            self._launchers[kernel] = Launcher.of(binary, kernel.parameters)
         return self._launchers[kernel]
 
 

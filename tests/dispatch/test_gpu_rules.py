@@ -113,3 +113,25 @@ def test_a_row_that_starts_beyond_2_to_the_31(each_kernel, name, rng):
     wide[:, :64] = each_kernel.put(rows)
     sketch(wide[:, :64], out=wide[:, -64:])
     assert_close(each_kernel.get(wide[:, -64:]), apply(sketch, rows))
+
+
+def test_sketches_that_share_a_kernel_keep_their_shared_memory(cuda, rng):
+    wide, narrow = gs.CountSketch(16384, 1024, 0), gs.CountSketch(13000, 1024, 0)
+    for sketch in (wide, narrow, wide):
+        x = normal(rng, (1, *sketch.dims))
+        assert_close(cuda.run(sketch, x), apply(sketch, x))
+
+
+def test_a_sum_of_sketches_can_be_captured(cuda, rng):
+    import cupy
+
+    sketch, host = gs.TensorSRHT((20,) * 3, 64, 0), normal(rng, (5, 20))
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        x = cuda.put(2 * host)
+        out = sketch.summed(x, x, x)
+        stream.begin_capture()
+        sketch.summed(x, x, x, out=out)
+        graph = stream.end_capture()
+        x[...] = cuda.put(host)
+        graph.launch(stream)
+        assert_close(cuda.get(out), apply(sketch, host, host, host).sum(axis=0))

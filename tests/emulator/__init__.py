@@ -108,10 +108,10 @@ def install(interpret_triton=True):
     )
     for ours, theirs in ((cupy.cuda, real.cuda), (cupy.cuda.runtime, real.cuda.runtime)):
         assert all(hasattr(theirs, name) for name in vars(ours)), "the stand-in offers something that CuPy does not"
+    cupy.cuda.cufft = cufft  # asking the real one for it would load the library
     formats = dict.fromkeys(("csr_matrix", "csc_matrix", "coo_matrix"), arrays.SparseMatrix)
     scipy = _module(
         "cupyx.scipy",
-        fft=_module("cupyx.scipy.fft", get_fft_plan=cufft.Plan),
         sparse=_module("cupyx.scipy.sparse", **formats),
     )
     _module("cupyx", scipy=scipy, empty_pinned=lambda shape, dtype: np.full(shape, 99, dtype))

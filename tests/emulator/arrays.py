@@ -46,6 +46,8 @@ def _to_host(argument):
 
 
 def on_device(function, *args, **kwargs):
+    if machine.state.stream.is_capturing() and getattr(function, "__self__", function) is np.matmul:
+        raise NotImplementedError("calling cuBLAS API during stream capture is currently unsupported")
     call = np.errstate(all="ignore")(
         partial(function, *_to_host(args), **dict(zip(kwargs, _to_host([*kwargs.values()]), strict=True)))
     )

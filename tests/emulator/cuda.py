@@ -76,11 +76,17 @@ class RawModule:
 
     def get_function(self, name):
         assert name in self._names
-        return RawKernel(self._code, name)
+        return _function(self._code, name, machine.state.device)
+
+
+@cache
+def _function(code, name, device):
+    """As in CuPy, all who load a kernel on a device share it, and its settings."""
+    return RawKernel(code, name)
 
 
 class RawKernel:
-    max_dynamic_shared_size_bytes = 48 << 10
+    max_dynamic_shared_size_bytes, shared_size_bytes = 48 << 10, 0
 
     def __init__(self, code, name):
         _runtime()

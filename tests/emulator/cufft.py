@@ -7,13 +7,17 @@ from tests.emulator import machine
 from tests.emulator.cuda import Counts
 from tests.emulator.machine import EmulatorError
 
+# As cufft.h has them.
+CUFFT_FORWARD, CUFFT_INVERSE = -1, 1
+CUFFT_R2C, CUFFT_C2R, CUFFT_D2Z, CUFFT_Z2D = 0x2A, 0x2C, 0x6A, 0x6C
+SOURCE_TYPES = {CUFFT_R2C: "f4", CUFFT_C2R: "c8", CUFFT_D2Z: "f8", CUFFT_Z2D: "c16"}
 
-class Plan:
-    def __init__(self, a, shape, axes, value_type):
-        assert axes == (a.ndim - 1,) and a.flags.c_contiguous and value_type in ("R2C", "C2R")
+
+class Plan1d:
+    def __init__(self, nx, fft_type, batch):
         machine.note_wait()
-        (self.length,), self.batch, self.forward = shape, a.size // a.shape[-1], value_type == "R2C"
-        self.source_type, self.stream = a.dtype, machine.state.stream.ptr
+        self.length, self.batch, self.forward = nx, batch, fft_type in (CUFFT_R2C, CUFFT_D2Z)
+        self.source_type, self.stream = SOURCE_TYPES[fft_type], machine.state.stream.ptr
 
     def fft(self, a, out, direction):
         signals, spectra = (a, out) if self.forward else (out, a)

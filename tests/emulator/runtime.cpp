@@ -257,7 +257,15 @@ void emulator_run(Launch* requested) {
   launch = requested;
   gridDim = {unsigned(launch->blocks), 1, 1}, blockDim = {unsigned(launch->threads), 1, 1};
   barriers = 1;
+#ifdef __SSE__
+  // CuPy compiles with -ftz, under which subnormal floats count as zero.
+  const unsigned float_mode = __builtin_ia32_stmxcsr();
+  __builtin_ia32_ldmxcsr(float_mode | 0x8040);
+#endif
   for (blockIdx.x = 0; blockIdx.x < gridDim.x && run_block();) ++blockIdx.x;
+#ifdef __SSE__
+  __builtin_ia32_ldmxcsr(float_mode);
+#endif
   if (launch->error[0])
     for (auto& fiber : fibers) fiber.exists = false, fiber.visits.clear();
   pages.clear(), requests.clear();

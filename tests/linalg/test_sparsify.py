@@ -198,3 +198,12 @@ def test_rtol_on_a_gpu_and_below_rounding(cuda, rng):
 def test_bad_input(each_device, a, options, message):
     with pytest.raises(ValueError, match=message):
         each_device.run(gs.sparsify, np.array(a), **options)
+
+
+@pytest.mark.parametrize("density", [0.1, 1])
+def test_subnormal_entries_are_no_mismatch(each_device, density):
+    t = np.linspace(0, 12, 40)
+    a = np.exp(-((t[:, None] - t) ** 2)).astype("f4")
+    with gs.config_context(check="always"):
+        sample = each_device.run(gs.sparsify, a, density=density, seed=0).toarray()
+    np.testing.assert_allclose(sample, gs.sparsify(a, density=density, seed=0).toarray(), rtol=1e-5, atol=1.2e-38)

@@ -17,6 +17,11 @@ from gpusketch_kernels.sparse import SparseRows
 from gpusketch_kernels.tables import EntryWeights
 
 
+def _may_be_flushed(values: np.ndarray) -> np.ndarray:
+    """CuPy compiles kernels to take subnormal float32 values for zero."""
+    return (values != 0) & (np.abs(values) < np.finfo(np.float32).tiny)
+
+
 class EntrySums(Primitive):
     """Five columns, as in entries.cu. Sparse rows must hold no column twice."""
 
@@ -39,7 +44,7 @@ class EntrySums(Primitive):
     def magnitudes(self, tables: EntryWeights, inputs: Sequence[np.ndarray], terms: Any) -> Magnitudes:
         weights = np.add(*reference.weights(tables, inputs[0]))
         # A weight at the cap may count on either side of it, and then its row says nothing.
-        is_close = (np.abs(weights / tables.cap - 1) < 1e-5).any(axis=1)
+        is_close = ((np.abs(weights / tables.cap - 1) < 1e-5) | _may_be_flushed(inputs[0])).any(axis=1)
         return Magnitudes(np.where(is_close, np.inf, 1 + np.minimum(weights, tables.cap).sum(axis=1))[None])
 
 
@@ -106,17 +111,17 @@ def _host_entries(device: Device, x: Array) -> tuple[np.ndarray, ...]:
 
 @np.errstate(all="ignore")
 def _by_reference(device: Device, tables: EntryWeights, x: Array, first_row: int) -> tuple[np.ndarray, ...]:
-    """Of each non-zero: its row, column, value if kept, and uniform number over weight, which is at most 1 if so."""
+    """Of each non-zero: row, column, value if kept, uniform number over weight (kept up to 1), and if it is tiny."""
     rows, columns, values = _host_entries(device, x)
     weights = np.add(*reference.weights(tables, values))
     uniforms = reference.uniforms(tables.keys, first_row + rows, columns, tables.symmetric)
-    return rows, columns, values / np.minimum(weights, 1), uniforms / weights
+    return rows, columns, values / np.minimum(weights, 1), uniforms / weights, _may_be_flushed(values)
 
 
 def _sample_by_reference(device: Device, tables: EntryWeights, x: Array, first_row: int, real: np.dtype) -> SparseRows:
     parts = []
     for tile in row_tiles(x.shape[0], 64 * x.shape[1], device.workspace_bytes):
-        rows, columns, values, margins = _by_reference(device, tables, x[tile], first_row + tile.start)
+        rows, columns, values, margins, _ = _by_reference(device, tables, x[tile], first_row + tile.start)
         kept, n_rows = margins <= 1, tile.stop - tile.start
         parts.append(
             SparseRows.from_sorted(
@@ -128,10 +133,11 @@ def _sample_by_reference(device: Device, tables: EntryWeights, x: Array, first_r
 
 @np.errstate(all="ignore")
 def _compare(device: Device, tables: EntryWeights, x: Array, sample: SparseRows, first_row: int) -> Comparison:
-    rows, columns, expected, margins = _by_reference(device, tables, x, first_row)
+    rows, columns, expected, margins, is_tiny = _by_reference(device, tables, x, first_row)
     places, (rows, columns, values) = rows * x.shape[1] + columns, _host_entries(device, sample)
     got, slack = rows * x.shape[1] + columns, 64 * float(np.finfo(sample.dtype).eps)
-    if not np.isin(got, places[margins <= 1 + slack]).all() or not np.isin(places[margins < 1 - slack], got).all():
+    allowed, required = places[margins <= 1 + slack], places[(margins < 1 - slack) & ~is_tiny]
+    if not np.isin(got, allowed).all() or not np.isin(required, got).all():
         return Comparison(np.inf, True, f"it keeps other entries from row {first_row} on than the reference does")
     errors = np.abs(values / expected[np.searchsorted(places, got)] - 1)[np.isfinite(values)] / slack
     return Comparison(
