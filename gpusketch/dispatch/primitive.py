@@ -8,13 +8,12 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from gpusketch.dispatch import ranges
-from gpusketch.dispatch.batches import each_once, take
+from gpusketch.dispatch.batches import each_once, take, take_if_given
 from gpusketch.dispatch.check import Comparison, KernelMismatchError, Magnitudes, compare, row_norms
 from gpusketch.dispatch.config import EVERY_ROW, Config, current_config
-from gpusketch.dispatch.operands import float_type
-from gpusketch.dispatch.staging import dense_on_host, staged
-from gpusketch_kernels.dtypes import FLOAT64, accumulator
-from gpusketch_kernels.gpu import VECTOR_BYTES
+from gpusketch.dispatch.layouts import layout_of, storage_of
+from gpusketch.dispatch.staging import Intake, Staging, dense_on_host
+from gpusketch_kernels.dtypes import FLOAT64
 from gpusketch_kernels.plan import Array, Device, Launch, Layout, Limits, Plan, Run, row_tiles
 from gpusketch_kernels.sparse import SparseRows
 from gpusketch_kernels.tables import Tables
@@ -46,9 +45,9 @@ class Primitive(ABC):
 
     name: ClassVar[str]
     takes_sparse: ClassVar[bool] = False
-    takes_sparse_on_cpu: ClassVar[bool] = False
-    takes_columnar: ClassVar[bool] = False
-    """Whether the CPU kernel takes contiguous columns as well as contiguous rows. GPU kernels take any strides."""
+
+    def cpu_intake(self, tables: Any, layout: Layout) -> Intake:
+        return Intake(sparse=self.takes_sparse)
 
     @abstractmethod
     def cpu_plan(self, tables: Any, layout: Layout) -> Plan: ...
@@ -68,55 +67,32 @@ class Primitive(ABC):
         """`terms`, if any, is C-ordered and of the type that arithmetic is done in."""
         if not out.shape[0]:
             return
-        # The usual GPU call, without the cost of asking what would need staging.
-        if device.limits is not None and _are_dense_like(inputs, out):
-            self._run(device, tables, inputs, out, terms)
+        config, steps = current_config(), rehearsal.get()
+        key = self, device, config.kernels, storage_of(device, inputs, out)
+        if (way := tables.bound.get(key)) is None or steps is not None:
+            layout = layout_of(device, inputs, out)
+            if (way := Staging.needed(self._intake(device, tables, layout), layout, inputs, out)) is None:
+                plan = self._plan(device, tables, layout, config)
+                if steps is not None:
+                    steps.append(Step(self.name, device.name, plan, out.shape[0], _bytes_of(inputs), out.nbytes))
+                    return
+                way = _bound(plan, device, tables), plan.variant
+            tables.bound[key] = way
+        if type(way) is Staging:
+            for tile, rows, written in way.tiles(device, inputs, out, _write_dense):
+                self(device, tables, rows, written, take_if_given(terms, tile))
             return
-        source, target = float_type(*[x.dtype for x in inputs]), out.dtype
-        # Only the GPU's dense kernels read one type and write another.
-        if device.limits is None or target == FLOAT64 or any(isinstance(x, SparseRows) for x in inputs):
-            source = target = accumulator(source, target)
-        if self.takes_columnar and device.limits is None and _is_smaller_than_columnar(inputs[0], out, device):
-            inputs = [np.asfortranarray(inputs[0], source)]
-        by_columns = (
-            self.takes_columnar
-            and device.limits is None
-            and all(x.dtype == source and _is_columnar(x) and x.flags.aligned for x in (*inputs, out))
-        )
-
-        def takes(x: Array) -> bool:
-            if isinstance(x, SparseRows):
-                return self.takes_sparse or (self.takes_sparse_on_cpu and device.limits is None)
-            if device.limits is not None:
-                return True
-            return x.flags.aligned and (by_columns or x.strides[1] == x.itemsize or x.shape[1] == 1)
-
-        if out.dtype == target and takes(out) and all(x.dtype == source and takes(x) for x in inputs):
-            self._run(device, tables, inputs, out, terms)
-            return
-        for tile, rows, written in staged(
-            device, inputs, out, source=source, target=target, takes=takes, dense_copy=dense_copy
-        ):
-            self._run(device, tables, rows, written, None if terms is None else terms[tile])
-
-    def _run(self, device: Device, tables: Any, inputs: Sequence[Array], out: Array, terms: Array | None) -> None:
-        config, layout = current_config(), _layout_of(device, inputs, out)
-        if (steps := rehearsal.get()) is not None:
-            plan = self._plan(device, tables, layout, config)
-            steps.append(Step(self.name, device.name, plan, out.shape[0], _bytes_of(inputs), out.nbytes))
-            return
-        key = self, device, layout, config.kernels
-        if (bound := tables.bound.get(key)) is None:
-            plan = self._plan(device, tables, layout, config)
-            bound = tables.bound[key] = plan.bind(device, tables), plan.variant
-        run, variant = bound
+        run, variant = way
         if ranges.is_watched:
             ranges.in_range(self.name, (*inputs, out), run, inputs, out, terms)
         else:
             run(inputs, out, terms)
-        if config.kernels != "reference" and is_check_due(device, variant, config):
-            for rows in rows_to_check(inputs, out):
-                ranges.in_range("reference check", (), self._check, device, tables, inputs, out, terms, rows, variant)
+        if is_check_due(device, variant, config):
+            for runs in rows_to_check(inputs, out):
+                ranges.in_range("reference check", (), self._check, device, tables, inputs, out, terms, runs, variant)
+
+    def _intake(self, device: Device, tables: Any, layout: Layout) -> Intake:
+        return self.cpu_intake(tables, layout) if device.limits is None else Intake("A", self.takes_sparse, True, True)
 
     def _plan(self, device: Device, tables: Any, layout: Layout, config: Config) -> Plan:
         if config.kernels == "reference":
@@ -145,11 +121,16 @@ class Primitive(ABC):
         record_check(device, variant, inputs, result)
 
 
-def is_check_due(device: Device, variant: str, config: Config | None = None) -> bool:
-    check = (config or current_config()).check
-    return (
-        (device.name, variant) not in proven if check == "first" else check != "never"
-    ) and not device.is_capturing()
+def _bound(plan: Plan, device: Device, tables: Any) -> Run:
+    """Calls that differ in storage often have one plan, and then share its copies of the tables."""
+    if (run := tables.bound.get((device, plan))) is None:
+        run = tables.bound[device, plan] = plan.bind(device, tables)
+    return run
+
+
+def is_check_due(device: Device, variant: str, config: Config) -> bool:
+    is_wanted = (device.name, variant) not in proven if config.check == "first" else config.check != "never"
+    return is_wanted and config.kernels != "reference" and not device.is_capturing()
 
 
 def record_check(device: Device, variant: str, inputs: Sequence[Array], result: Comparison) -> None:
@@ -191,11 +172,15 @@ class Densify(Primitive):
 _densify, _NO_TABLES = Densify(), Tables()
 
 
+def _write_dense(device: Device, x: SparseRows, out: Array) -> None:
+    _densify(device, _NO_TABLES, [x], out)
+
+
 def dense_copy(device: Device, x: Array, dtype: np.dtype) -> Array:
     """Rows, dense or sparse, as a new C-ordered matrix."""
     copy = device.empty(x.shape, dtype)
     if isinstance(x, SparseRows):
-        _densify(device, _NO_TABLES, [x], copy)
+        _write_dense(device, x, copy)
     else:
         device.copy(copy, x)
     return copy
@@ -244,37 +229,6 @@ def rows_to_check(inputs: Sequence[Array], out: Array) -> list[list[slice]]:
         return [[tile] for tile in row_tiles(n_rows, row_values, MAX_CHECKED_VALUES)]
     count = min(n_rows, CHECKED_ROWS, max(1, MAX_CHECKED_VALUES // row_values))
     return [[slice(row, row + 1) for row in np.linspace(n_rows - 1, 0, count).astype(int).tolist()]]
-
-
-def _are_dense_like(inputs: Sequence[Array], out: Array) -> bool:
-    for x in inputs:  # noqa: SIM110 (as in `routes`)
-        if isinstance(x, SparseRows) or x.dtype != out.dtype:
-            return False
-    return True
-
-
-def _is_smaller_than_columnar(x: Array, out: Array, device: Device) -> bool:
-    """If so, it is cheaper to turn the input than the output."""
-    return not isinstance(x, SparseRows) and _is_columnar(out) and x.size <= min(out.size, device.workspace_bytes // 4)
-
-
-def _is_columnar(x: Array) -> bool:
-    return not isinstance(x, SparseRows) and x.strides[0] == x.itemsize != x.strides[1] and x.shape[1] > 1
-
-
-def _layout_of(device: Device, inputs: Sequence[Array], out: Array) -> Layout:
-    first, shared, contiguous, offsets, index_types = inputs[0], len(inputs) > 1, True, 0, []
-    for x in inputs:
-        shared &= x is first
-        index_types.append(x.indices.dtype if (is_sparse := isinstance(x, SparseRows)) else None)
-        contiguous &= not is_sparse
-    if contiguous and device.limits is not None:
-        for x in (first, out) if shared else (*inputs, out):
-            row_step, column_step = x.strides
-            contiguous &= column_step == x.itemsize
-            offsets |= device.address(x) | row_step
-    aligned = contiguous and offsets % VECTOR_BYTES == 0
-    return Layout(first.dtype, out.dtype, shared, contiguous, aligned, _is_columnar(first), tuple(index_types))
 
 
 def _bytes_of(inputs: Sequence[Array]) -> int:

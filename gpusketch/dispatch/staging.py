@@ -1,11 +1,14 @@
 """Bounded copies, for inputs and outputs whose type or layout a kernel does not take."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from gpusketch.dispatch.batches import each_once, take
-from gpusketch_kernels.plan import Array, Device, row_tiles
+from gpusketch_kernels.dtypes import FLOAT64
+from gpusketch_kernels.plan import Array, Device, Layout, has_contiguous_columns, has_contiguous_rows, row_tiles
 from gpusketch_kernels.sparse import SparseRows
 from gpusketch_kernels.tables import Tables
 
@@ -34,33 +37,79 @@ def dense_on_host(device: Device, x: Array) -> np.ndarray:
     return dense
 
 
-def staged(
-    device: Device,
-    inputs: Sequence[Array],
-    out: Array,
-    *,
-    source: np.dtype,
-    target: np.dtype,
-    takes: Callable[[Array], bool],
-    dense_copy: Callable[[Device, Array, np.dtype], Array],
-) -> Iterator[tuple[slice, Sequence[Array], Array]]:
-    """Tiles of inputs of type `source` and output of type `target`, in layouts that the kernel `takes`."""
+class Intake(NamedTuple):
+    """What a kernel takes as it is. Anything else reaches it through a copy."""
 
-    def prepare(x: Array) -> Array:
-        if takes(x) and isinstance(x, SparseRows):
-            return with_data_type(x, source)
-        return x if takes(x) and x.dtype == source else dense_copy(device, x, source)
+    orders: str = "C"
+    """"C" for contiguous rows and "F" for contiguous columns, of which a copy gets the first; "A" for any strides."""
+    sparse: bool = False
+    reads_16_bits: bool = False
+    writes_16_bits: bool = False
 
-    def copied_width(x: Array) -> int:
-        if takes(x) and x.dtype == source:
+    def fits(self, x: Array) -> bool:
+        if isinstance(x, SparseRows):
+            return self.sparse
+        if "A" in self.orders:
+            return True
+        by_rows = has_contiguous_rows(x)
+        return x.flags.aligned and (
+            ("C" in self.orders and by_rows) or ("F" in self.orders and has_contiguous_columns(x))
+        )
+
+
+Densify = Callable[[Device, SparseRows, Array], None]
+
+
+@dataclass(frozen=True)
+class Staging:
+    intake: Intake
+    source: np.dtype
+    target: np.dtype
+
+    @classmethod
+    def needed(cls, intake: Intake, layout: Layout, inputs: Sequence[Array], out: Array) -> "Staging | None":
+        real = layout.real
+        is_dense = all(index is None for index in layout.index_types)
+        source = layout.source if intake.reads_16_bits and is_dense and real != FLOAT64 else real
+        # Only a GPU's dense kernels narrow float64 as they write it.
+        writes_narrow = intake.writes_16_bits and is_dense and (real != FLOAT64 or "A" in intake.orders)
+        own = cls(intake, source, layout.target if writes_narrow else real)
+        return None if own._takes(out, own.target) and all(own._takes(x, source) for x in inputs) else own
+
+    def _takes(self, x: Array, dtype: np.dtype) -> bool:
+        return x.dtype == dtype and self.intake.fits(x)
+
+    def _empty(self, device: Device, shape: tuple[int, int], dtype: np.dtype) -> Array:
+        return device.empty(shape[::-1], dtype).T if self.intake.orders[0] == "F" else device.empty(shape, dtype)
+
+    def _copied_width(self, x: Array) -> int:
+        if self._takes(x, self.source):
             return 0
-        return x.data.shape[0] // x.shape[0] if takes(x) and isinstance(x, SparseRows) else x.shape[1]
+        return x.data.shape[0] // x.shape[0] if self.intake.sparse and isinstance(x, SparseRows) else x.shape[1]
 
-    copies_out = out.dtype != target or not takes(out)
-    row_bytes = sum(copied_width(x) for x in {id(x): x for x in inputs}.values()) * source.itemsize
-    row_bytes += copies_out * out.shape[1] * target.itemsize
-    for tile in row_tiles(out.shape[0], row_bytes, device.workspace_bytes):
-        written = device.empty(out[tile].shape, target) if copies_out else out[tile]
-        yield tile, each_once(prepare, take(inputs, tile)), written
-        if copies_out:
-            device.copy(out[tile], written)
+    def tiles(
+        self, device: Device, inputs: Sequence[Array], out: Array, densify: Densify
+    ) -> Iterator[tuple[slice, Sequence[Array], Array]]:
+        """Inputs and output that the kernel takes."""
+
+        def prepare(x: Array) -> Array:
+            if self._takes(x, self.source):
+                return x
+            if not isinstance(x, SparseRows):
+                device.copy(copy := self._empty(device, x.shape, self.source), x)
+            elif self.intake.sparse:
+                copy = with_data_type(x, self.source)
+            else:
+                densify(device, x, copy := device.empty(x.shape, self.source))
+            return copy
+
+        copies_out = not self._takes(out, self.target)
+        row_bytes = sum(map(self._copied_width, {id(x): x for x in inputs}.values())) * self.source.itemsize
+        row_bytes += copies_out * out.shape[1] * self.target.itemsize
+        tiles = row_tiles(out.shape[0], row_bytes, device.workspace_bytes)
+        for tile in tiles:
+            rows, part = (inputs, out) if len(tiles) == 1 else (take(inputs, tile), out[tile])
+            written = self._empty(device, part.shape, self.target) if copies_out else part
+            yield tile, each_once(prepare, rows), written
+            if copies_out:
+                device.copy(part, written)

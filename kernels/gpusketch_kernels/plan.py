@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
+from gpusketch_kernels.dtypes import accumulator
+
 Array: TypeAlias = Any
 """A NumPy array on the CPU, a CuPy array on a GPU."""
 
@@ -74,6 +76,13 @@ class Layout(NamedTuple):
     """The first input's columns are contiguous, not its rows."""
     index_types: tuple[np.dtype | None, ...] = (None,)
     """For each input, the type of its indices, or None if it is dense."""
+    columnar_output: bool = False
+    rows: int = 16
+    """Their number, rounded up to a power of two and at most 16. Only CPU plans may depend on it."""
+
+    @property
+    def real(self) -> np.dtype:
+        return accumulator(self.source, self.target)
 
 
 class Launch(NamedTuple):
@@ -101,6 +110,14 @@ class Plan(Protocol):
 
     def bind(self, device: Any, tables: Any) -> Run:
         """Compile, and lay the tables out on the device."""
+
+
+def has_contiguous_rows(matrix: Array) -> bool:
+    return matrix.strides[1] == matrix.itemsize or matrix.shape[1] == 1
+
+
+def has_contiguous_columns(matrix: Array) -> bool:
+    return matrix.strides[0] == matrix.itemsize and matrix.strides[1] != 0
 
 
 def ceil_div(count: int, size: int) -> int:

@@ -5,7 +5,7 @@ import pytest
 
 import gpusketch as gs
 from gpusketch.dispatch.primitives.hadamard import HadamardProduct
-from gpusketch_kernels.cpu.hadamard_product import CpuHadamardProduct
+from gpusketch_kernels.cpu.hadamard_lanes import CpuHadamardLanes
 from tests.truth import FAMILIES, FLOATS, normal
 
 pytestmark = pytest.mark.usefixtures("nothing_proven")
@@ -29,13 +29,13 @@ def spoil(monkeypatch):
     """Plants a fault after the CPU kernel."""
 
     def plant(fault):
-        bind = CpuHadamardProduct.bind
+        bind = CpuHadamardLanes.bind
 
         def faulty_bind(self, cpu, tables):
             run = bind(self, cpu, tables)
             return lambda inputs, out, terms: (run(inputs, out, terms), fault(out))
 
-        monkeypatch.setattr(CpuHadamardProduct, "bind", faulty_bind)
+        monkeypatch.setattr(CpuHadamardLanes, "bind", faulty_bind)
 
     return plant
 

@@ -55,7 +55,7 @@ def test_triton_faults(cuda, plant_in_triton, right, wrong, error, message, rng)
 
 
 def test_a_false_promise_of_alignment(cuda, monkeypatch, rng):
-    monkeypatch.setattr("gpusketch.dispatch.primitive.VECTOR_BYTES", 4)
+    monkeypatch.setattr("gpusketch.dispatch.layouts.VECTOR_BYTES", 4)
     with gs.config_context(kernels="triton"), pytest.raises(EmulatorError, match="misaligned"):
         _sketch_three_rows(cuda, rng)
 

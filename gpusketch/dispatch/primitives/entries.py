@@ -31,7 +31,7 @@ class EntrySums(Primitive):
     def cpu_plan(self, tables: EntryWeights, layout: Layout) -> Plan:
         from gpusketch_kernels.cpu.entries import CpuEntrySums
 
-        return CpuEntrySums(layout.source)
+        return CpuEntrySums(layout.real)
 
     def gpu_plan(self, tables: EntryWeights, layout: Layout, limits: Limits, preference: str) -> Plan:
         from gpusketch_kernels.cuda.entries import CudaEntrySums
@@ -81,7 +81,7 @@ def _sample_tile(device: Device, tables: EntryWeights, x: Array, first_row: int,
     result = SparseRows(device.empty((total,), real), device.empty((total,), np.dtype(np.int32)), indptr, x.shape[1])
     if total:
         sample(x, first_row, indptr[1:], result.data, result.indices)
-    if is_check_due(device, plan.variant):
+    if is_check_due(device, plan.variant, current_config()):
         for runs in rows_to_check([x], x):
             for run in runs:
                 record_check(

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpusketch.dispatch.check import Magnitudes, product_magnitudes, row_norms
 from gpusketch.dispatch.primitive import Primitive
+from gpusketch.dispatch.staging import Intake
 from gpusketch.reference import hadamard as reference
 from gpusketch_kernels.plan import Array, Device, Layout, Limits, Plan
 from gpusketch_kernels.tables import HadamardTables, PullBackTables, TransformTables
@@ -18,7 +19,7 @@ class Transform(Primitive):
     def cpu_plan(self, tables: TransformTables, layout: Layout) -> Plan:
         from gpusketch_kernels.cpu.fwht import CpuFwht
 
-        return CpuFwht(layout.source)
+        return CpuFwht(layout.real)
 
     def gpu_plan(self, tables: TransformTables, layout: Layout, limits: Limits, preference: str) -> Plan:
         from gpusketch_kernels.cuda.fwht import CudaFwht
@@ -35,11 +36,16 @@ class Transform(Primitive):
 class HadamardProduct(Primitive):
     name = "hadamard_product"
 
+    def cpu_intake(self, tables: HadamardTables, layout: Layout) -> Intake:
+        from gpusketch_kernels.cpu.hadamard_lanes import CpuHadamardLanes
+
+        return Intake("CF", False, True, True) if CpuHadamardLanes.suits(tables, layout) else Intake()
+
     def cpu_plan(self, tables: HadamardTables, layout: Layout) -> Plan:
-        from gpusketch_kernels.cpu.hadamard_pairs import CpuHadamardPairs
+        from gpusketch_kernels.cpu.hadamard_lanes import CpuHadamardLanes
         from gpusketch_kernels.cpu.hadamard_product import CpuHadamardProduct
 
-        return (CpuHadamardPairs if CpuHadamardPairs.suits(tables) else CpuHadamardProduct)(layout.source)
+        return (CpuHadamardLanes if CpuHadamardLanes.suits(tables, layout) else CpuHadamardProduct)(layout.real)
 
     def gpu_plan(self, tables: HadamardTables, layout: Layout, limits: Limits, preference: str) -> Plan:
         from gpusketch_kernels.cuda.hadamard_product import CudaHadamardProduct
@@ -72,7 +78,7 @@ class HadamardPullBack(Primitive):
     def cpu_plan(self, tables: PullBackTables, layout: Layout) -> Plan:
         from gpusketch_kernels.cpu.hadamard_pull_back import CpuHadamardPullBack
 
-        return CpuHadamardPullBack(layout.source)
+        return CpuHadamardPullBack(layout.real)
 
     def gpu_plan(self, tables: PullBackTables, layout: Layout, limits: Limits, preference: str) -> Plan:
         from gpusketch_kernels.cuda.hadamard_pull_back import CudaHadamardPullBack

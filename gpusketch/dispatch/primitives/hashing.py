@@ -8,6 +8,7 @@ import numpy as np
 
 from gpusketch.dispatch.check import Magnitudes, product_magnitudes
 from gpusketch.dispatch.primitive import Primitive
+from gpusketch.dispatch.staging import Intake
 from gpusketch.reference import hashing as reference
 from gpusketch_kernels.costs import lane_length
 from gpusketch_kernels.plan import Array, Layout, Limits, Plan
@@ -30,12 +31,20 @@ class CountSketch(Hashing):
     """Its tables have one factor, and no gain, constant or direction."""
 
     name = "count_sketch"
-    takes_columnar = True
+
+    def cpu_intake(self, tables: HashTables, layout: Layout) -> Intake:
+        """The order of the wider of input and output, so that only the narrower may need turning."""
+        by_columns = layout.columnar if tables.widths[0] >= tables.m else layout.columnar_output
+        return (
+            Intake("F", reads_16_bits=True)
+            if by_columns and layout.index_types[0] is None and layout.rows > 1
+            else Intake(sparse=True)
+        )
 
     def cpu_plan(self, tables: HashTables, layout: Layout) -> Plan:
         from gpusketch_kernels.cpu.count_sketch import CpuCountSketch, CpuTallCountSketch
 
-        return (CpuTallCountSketch if layout.columnar else CpuCountSketch)(layout.source)
+        return (CpuTallCountSketch if layout.columnar or layout.columnar_output else CpuCountSketch)(layout.real)
 
     def gpu_plan(self, tables: HashTables, layout: Layout, limits: Limits, preference: str) -> Plan:
         from gpusketch_kernels.cuda.count_sketch import choose_count_sketches
@@ -52,7 +61,7 @@ class TensorSketch(Hashing):
     def cpu_plan(self, tables: HashTables, layout: Layout) -> Plan:
         from gpusketch_kernels.cpu.tensor_sketch import CpuTensorSketch
 
-        return CpuTensorSketch(layout.source, lane_length(tables.m, len(tables.widths)))
+        return CpuTensorSketch(layout.real, lane_length(tables.m, len(tables.widths)))
 
     def gpu_plan(self, tables: HashTables, layout: Layout, limits: Limits, preference: str) -> Plan:
         from gpusketch_kernels.cuda.convolution import Convolution

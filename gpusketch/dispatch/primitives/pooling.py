@@ -29,7 +29,7 @@ class PooledTensorSketch(Primitive):
     def cpu_plan(self, tables: HashTables, layout: Layout) -> Plan:
         from gpusketch_kernels.cpu.pooling import CpuPooledConvolution
 
-        return CpuPooledConvolution(layout.source, _length(tables))
+        return CpuPooledConvolution(layout.real, _length(tables))
 
     def gpu_plan(self, tables: HashTables, layout: Layout, limits: Limits, preference: str) -> Plan:
         from gpusketch_kernels.cuda.pooling import PooledConvolution
@@ -51,7 +51,7 @@ class TensorSketchPullBack(Primitive):
     def cpu_plan(self, tables: CorrelationTables, layout: Layout) -> Plan:
         from gpusketch_kernels.cpu.pooling import CpuCorrelation
 
-        return CpuCorrelation(layout.source, _length(tables.with_gradient))
+        return CpuCorrelation(layout.real, _length(tables.with_gradient))
 
     def gpu_plan(self, tables: CorrelationTables, layout: Layout, limits: Limits, preference: str) -> Plan:
         from gpusketch_kernels.cuda.pooling import CudaCorrelation

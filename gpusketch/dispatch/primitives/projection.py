@@ -7,6 +7,7 @@ import numpy as np
 
 from gpusketch.dispatch.check import Magnitudes, row_norms
 from gpusketch.dispatch.primitive import Primitive
+from gpusketch.dispatch.staging import Intake
 from gpusketch.reference import features as reference
 from gpusketch_kernels.dtypes import accumulator
 from gpusketch_kernels.plan import Array, Layout, Limits, Plan
@@ -16,7 +17,9 @@ from gpusketch_kernels.tables import ProjectionTables
 
 class ProjectedProduct(Primitive):
     name = "projected_product"
-    takes_sparse_on_cpu = True
+
+    def cpu_intake(self, tables: ProjectionTables, layout: Layout) -> Intake:
+        return Intake("CF", sparse=True)
 
     def cpu_plan(self, tables: ProjectionTables, layout: Layout) -> Plan:
         return BlasProjection(layout.source)

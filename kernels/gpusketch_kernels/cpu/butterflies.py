@@ -91,20 +91,39 @@ def transform(source: Any, target: Any, length: int, signs: Any, gain: float, pa
         low = _start_four(source, signs, at, gains, pairs)
         high = _start_four(source, signs, at + 4 * lanes, gains, pairs)
         _store_eight(target, at, lanes, low, high)
-        done = step = 8 * lanes
-        done += at
-        while step < length:
-            span = min(8 * step, length)
-            if done & (span - 1):
-                break
-            sweep(
-                advance(target, done - span),
-                step,
-                8 if span == 8 * step else 4 if span == 4 * step else 2,
-                0,
-                step,
-            )
-            step = span
+        _sweep_finished_runs(target, at + 8 * lanes, length)
+
+
+@inline
+def _sweep_finished_runs(values: Any, done: int, length: int) -> None:
+    step = 8 * lanes_of(values)
+    while step < length:
+        span = min(8 * step, length)
+        if done & (span - 1):
+            break
+        sweep(advance(values, done - span), step, 8 if span == 8 * step else 4 if span == 4 * step else 2, 0, step)
+        step = span
+
+
+@inline
+def _signed_four(source: Any, signs: Any, first: int) -> tuple[Any, Any, Any, Any]:
+    lanes, at = lanes_of(source), first * lanes_of(source)
+    return four(
+        load(source, at) * splat(signs[first], source),
+        load(source, at + lanes) * splat(signs[first + 1], source),
+        load(source, at + 2 * lanes) * splat(signs[first + 2], source),
+        load(source, at + 3 * lanes) * splat(signs[first + 3], source),
+    )
+
+
+@helper
+def transform_lanes(source: Any, target: Any, length: int, signs: Any) -> None:
+    """`transform` of a row in each lane of `length` vectors, at least eight."""
+    lanes = lanes_of(source)
+    for first in range(0, length, 8):
+        low, high = _signed_four(source, signs, first), _signed_four(source, signs, first + 4)
+        _store_eight(target, first * lanes, lanes, low, high)
+        _sweep_finished_runs(target, (first + 8) * lanes, length * lanes)
 
 
 @helper

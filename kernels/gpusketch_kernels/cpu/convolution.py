@@ -16,10 +16,10 @@ from gpusketch_kernels.cpu import fft
 from gpusketch_kernels.cpu.count_sketch import scatter_row
 from gpusketch_kernels.cpu.device import aligned_empty
 from gpusketch_kernels.cpu.fft import load_complex, minus_and_plus_i, root, store_complex, sum_and_difference, times
-from gpusketch_kernels.cpu.launch import ADDRESS, INDEX_BYTES, STEP, WIDTH, row_of
+from gpusketch_kernels.cpu.lanes import CHUNK, STAGE_SIZE, collect, deliver
+from gpusketch_kernels.cpu.launch import INDEX_BYTES, WIDTH, row_of
 from gpusketch_kernels.cpu.simd import (
     VECTOR_BYTES,
-    address_in,
     advance,
     clear,
     helper,
@@ -27,13 +27,10 @@ from gpusketch_kernels.cpu.simd import (
     kernel,
     lanes_of,
     load,
-    pointer_to,
     scalar,
     splat,
     start_of,
     store,
-    store_before,
-    transpose,
 )
 from gpusketch_kernels.dtypes import complex_of
 from gpusketch_kernels.tables import HashTables
@@ -43,30 +40,14 @@ Convolve = Callable[[np.ndarray, np.ndarray], None]
 
 
 @helper
-def _point_at(addresses: Any, rows: Any, matrix: int, queued: Any, lanes: int) -> None:
-    """Lanes without a row of their own redo the last one."""
-    for lane in range(lanes):
-        addresses[lane] = rows[matrix, ADDRESS] + queued[min(lane, len(queued) - 1)] * rows[matrix, STEP]
-
-
-@helper
-def _column(addresses: Any, column: int, spare: Any) -> Any:
-    for lane in range(lanes_of(spare)):
-        spare[lane] = pointer_to(addresses[lane], spare)[column]
-    return load(spare, 0)
-
-
-@helper
-def _add_dense(addresses: Any, width: int, buckets: Any, signs: Any, signal: Any, spare: Any) -> None:
-    lanes = lanes_of(signal)
-    for first in range(0, width, lanes):
-        is_whole = first + lanes <= width
-        if is_whole:
-            transpose(addresses, first, spare, False)
-        for column in range(first, min(first + lanes, width)):
-            x = load(spare, (column - first) * lanes) if is_whole else _column(addresses, column, spare)
-            at = buckets[column] * lanes
-            store(signal, at, load(signal, at) + splat(signs[column], signal) * x)
+def _add_dense(rows: Any, matrix: int, group: Any, buckets: Any, signs: Any, signal: Any, spare: Any) -> None:
+    lanes, stage = lanes_of(signal), advance(spare, STAGE_SIZE)
+    for first in range(0, rows[matrix, WIDTH], CHUNK):
+        count = min(CHUNK, rows[matrix, WIDTH] - first)
+        collect(rows, matrix, group, first, count, spare, stage)
+        for column in range(count):
+            at, sign = buckets[first + column] * lanes, splat(signs[first + column], signal)
+            store(signal, at, load(signal, at) + sign * load(spare, column * lanes))
 
 
 @helper
@@ -76,21 +57,6 @@ def _invert(signal: Any, m: int, tables: Any) -> None:
     fft.transform(signal, half, tables.schedule, start_of(tables.roots), True)
     for at in range((2 * half - 1) * lanes, (m - 1) * lanes, -lanes):
         store(signal, at - m * lanes, load(signal, at - m * lanes) + load(signal, at))
-
-
-@helper
-def _deliver(signal: Any, rows: Any, matrix: int, queued: Any, stage: Any, addresses: Any) -> None:
-    """Through `stage`, because memory takes one row after another faster than all of them at once."""
-    lanes, m = lanes_of(signal), rows[matrix, WIDTH]
-    pitch = ((m + lanes - 1) // lanes | 1) * lanes  # an odd number of cache lines
-    for lane in range(lanes):
-        addresses[lane] = address_in(advance(stage, lane * pitch))
-    for first in range(0, m, lanes):
-        transpose(addresses, first, advance(signal, first * lanes), True)
-    for lane in range(len(queued)):
-        out, result = row_of(rows, matrix, queued[lane], signal), advance(stage, lane * pitch)
-        for at in range(0, m, lanes):
-            store_before(out, at, load(result, at), m)
 
 
 @inline
@@ -140,20 +106,18 @@ def _take_factor(rows: Any, factor: int, queued: Any, m: int, tables: Any, space
         advance(start_of(tables.buckets), offsets[factor]),
         advance(start_of(tables.signs), offsets[factor]),
     )
-    addresses = start_of(space.addresses)
     clear(signal, 2 * half * lanes)
     if rows[factor, INDEX_BYTES]:
         for lane in range(len(queued)):
             scatter_row(rows, factor, queued[lane], buckets, signs, advance(signal, lane), lanes)
     else:
-        _point_at(addresses, rows, factor, queued, lanes)
-        _add_dense(addresses, rows[factor, WIDTH], buckets, signs, signal, spare)
+        _add_dense(rows, factor, queued, buckets, signs, signal, spare)
     gain, weight = splat(lift[0], lift), splat(factor == factors - 1, lift)
     if series or lift[1] != 0:
         along = weight
         if series:
-            _point_at(addresses, rows, factors + 1, queued, lanes)
-            along, weight = _column(addresses, 0, spare), _column(addresses, 1 + factor, spare)
+            collect(rows, factors + 1, queued, 0, 2 + factor, spare, advance(spare, STAGE_SIZE))
+            along, weight = load(spare, 0), load(spare, (1 + factor) * lanes)
         for n in range(m):
             lifted = gain * load(signal, n * lanes)
             store(signal, n * lanes, lifted - along * splat(directions[factor, n], lift) if series else lifted)
@@ -169,10 +133,12 @@ def _take_factor(rows: Any, factor: int, queued: Any, m: int, tables: Any, space
 @kernel
 def _convolve(rows: np.ndarray, queued: np.ndarray, tables: Any, space: Any) -> None:
     factors, signal = len(tables.offsets) - 1, start_of(space.signal)
-    for factor in range(factors - 1, -1, -1):
-        _take_factor(rows, factor, queued, rows[factors, WIDTH], tables, space)
-    _invert(signal, rows[factors, WIDTH], tables)
-    _deliver(signal, rows, factors, queued, start_of(space.product), start_of(space.addresses))
+    for first in range(0, len(queued), lanes_of(signal)):
+        group, m = queued[first : first + lanes_of(signal)], rows[factors, WIDTH]
+        for factor in range(factors - 1, -1, -1):
+            _take_factor(rows, factor, group, m, tables, space)
+        _invert(signal, m, tables)
+        deliver(signal, rows, factors, group, 0, m, start_of(space.spare))
 
 
 @kernel
@@ -204,21 +170,21 @@ def _correlate(
     rows: np.ndarray, queued: np.ndarray, item: int, tables: Any, space: Any, buckets: Any, signs: Any, gathered: Any
 ) -> None:
     """Convolves any number of rows, and writes the columns `buckets`. All share row `item` of the last factor."""
-    last, signal, results = len(tables.offsets) - 2, start_of(space.signal), start_of(gathered[0])
+    last, signal, results = len(tables.offsets) - 2, start_of(space.signal), start_of(gathered)
     lanes, m = lanes_of(signal), rows[last, WIDTH]
     for first in range(0, len(queued), lanes):
         group = queued[first : first + lanes]
         if item < 0:  # each row has its own
             _take_factor(rows, last, group, m, tables, space)
         elif first == 0 or last > 1:  # a single other factor leaves this one's spectrum in place
-            space.addresses[-1] = item
-            _take_factor(rows, last, space.addresses[-1:], m, tables, space)
+            space.item[0] = item
+            _take_factor(rows, last, space.item, m, tables, space)
         for factor in range(last - 1, -1, -1):
             _take_factor(rows, factor, group, m, tables, space)
         _invert(signal, m, tables)
         for j in range(len(buckets)):
             store(results, j * lanes, splat(signs[j], signal) * load(signal, buckets[j] * lanes))
-        _deliver(results, rows, last + 1, group, start_of(gathered[1]), start_of(space.addresses))
+        deliver(results, rows, last + 1, group, 0, len(buckets), start_of(space.spare))
 
 
 class LaneTables(NamedTuple):
@@ -233,12 +199,12 @@ class LaneTables(NamedTuple):
 
 
 class Space(NamedTuple):
-    """One thread's memory. All but `addresses` hold vectors."""
+    """One thread's memory. All but `item` hold vectors."""
 
     signal: np.ndarray
     product: np.ndarray
     spare: np.ndarray
-    addresses: np.ndarray
+    item: np.ndarray
 
 
 class LaneConvolution:
@@ -246,7 +212,8 @@ class LaneConvolution:
 
     def __init__(self, tables: HashTables, real: np.dtype, length: int) -> None:
         self.real, self.length = real, length
-        self.capacity = VECTOR_BYTES // real.itemsize
+        self.group = VECTOR_BYTES // real.itemsize
+        self.capacity = 64 * self.group
         self._tables = LaneTables(
             *tables.concatenated,
             np.array([tables.gain, tables.constant], real),
@@ -258,11 +225,11 @@ class LaneConvolution:
 
     def _vectors(self, count: int, buffers: int = 1) -> np.ndarray:
         """With room for whole blocks of a transposition, and its padding."""
-        return aligned_empty((buffers, count + 2 * self.capacity + 1, self.capacity), self.real)
+        return aligned_empty((buffers, count + 2 * self.group + 1, self.group), self.real)
 
     def _space(self) -> Space:
         signal, product = self._vectors(self.length, 2)
-        return Space(signal, product, self._vectors(0)[0], np.empty(self.capacity + 1, np.int64))
+        return Space(signal, product, self._vectors(2 * STAGE_SIZE // self.group)[0], np.empty(1, np.int64))
 
     def convolving(self, n_rows: int) -> Convolve:
         space = self._space()
@@ -273,5 +240,5 @@ class LaneConvolution:
         return lambda rows, queued, target: _pool(rows, queued, target, self._tables, space, sums)
 
     def correlating(self, buckets: np.ndarray, signs: np.ndarray) -> Callable[[np.ndarray, np.ndarray, int], None]:
-        space, gathered = self._space(), self._vectors(len(buckets), 2)
+        space, gathered = self._space(), self._vectors(len(buckets))
         return lambda rows, queued, item: _correlate(rows, queued, item, self._tables, space, buckets, signs, gathered)

@@ -3,49 +3,78 @@
 import numpy as np
 
 from gpusketch_kernels.cpu.threads import split_among_threads
+from gpusketch_kernels.dtypes import FLOAT64, is_float
+from gpusketch_kernels.plan import has_contiguous_columns, has_contiguous_rows
 
-# A transposing copy goes through square blocks, which stay in the cache on both sides.
+# NumPy transposes in square blocks, which stay in the cache on both sides.
 BLOCK = 128
+# Below this, calling a kernel takes longer than NumPy does.
+FEWEST_FOR_KERNEL = 1 << 12
 
 
 def copy(target: np.ndarray, source: np.ndarray) -> None:
-    if target.ndim == 3 and len(target) and target[0].size >= BLOCK**2:
-        split_among_threads(
-            len(target), target[0].size, lambda start, stop: _copy_each(target[start:stop], source[start:stop])
-        )
+    if target.size < FEWEST_FOR_KERNEL:
+        _by_numpy(target, source)
+    elif target.ndim == 2:
+        _copy_matrix(target, source)
+    elif target.ndim == 3 and target[0].size >= FEWEST_FOR_KERNEL:
+        split_among_threads(len(target), target[0].size, lambda *run: _copy_each(target, source, range(*run)))
+    else:
+        _by_numpy(target, source)
+
+
+def _copy_each(targets: np.ndarray, sources: np.ndarray, items: range) -> None:
+    for item in items:
+        _copy_matrix(targets[item], sources[item])
+
+
+def _copy_matrix(target: np.ndarray, source: np.ndarray) -> None:
+    if _is_columnar(target) and _is_columnar(source):
+        target, source = target.T, source.T
+    turns, pair = _is_columnar(target) != _is_columnar(source), (target, source)
+    has_halves = source.dtype != target.dtype and 2 in (source.itemsize, target.itemsize)
+    is_known = all(
+        is_float(x.dtype) and x.flags.aligned and (x.dtype == FLOAT64) == (source.dtype == FLOAT64) for x in pair
+    )
+    if not (is_known and (turns or has_halves)):
+        _copy_in_blocks(target, source, turns)
         return
-    if target.ndim != 2:
-        _convert(target, source)
-        return
-    if target.shape[1] > target.shape[0] * BLOCK or _is_columnar(target) == _is_columnar(source) is True:
+    from gpusketch_kernels.cpu import conversion
+
+    move = conversion.transpose if turns else conversion.convert
+    if not _is_contiguous(source):  # closing the gaps first is still far quicker than NumPy's conversion
+        _copy_matrix(target, source.copy("K"))
+    elif not _is_contiguous(target):
+        _copy_matrix(whole := np.empty_like(target), source)
+        _copy_in_blocks(target, whole, turns=False)
+    else:
+        move(target, source)
+
+
+def _copy_in_blocks(target: np.ndarray, source: np.ndarray, turns: bool) -> None:
+    if target.shape[1] > target.shape[0] * BLOCK:
         target, source = target.T, source.T
     n_rows, n_columns = target.shape
-    transposing = _is_columnar(target) != _is_columnar(source)
-    height = max(BLOCK, BLOCK**2 // max(n_columns, 1))
-    width = max(BLOCK, BLOCK**2 // max(n_rows, 1))
+    height, width = (max(BLOCK, BLOCK**2 // other) if turns else target.size for other in (n_columns, n_rows))
 
     def copy_rows(start: int, stop: int) -> None:
-        if not transposing:
-            _convert(target[start:stop], source[start:stop])
-            return
         for top in range(start, stop, height):
             for left in range(0, n_columns, width):
                 block = slice(top, min(top + height, stop)), slice(left, left + width)
-                _convert(target[block], source[block])
+                _by_numpy(target[block], source[block])
 
     split_among_threads(n_rows, n_columns, copy_rows)
 
 
-def _copy_each(targets: np.ndarray, sources: np.ndarray) -> None:
-    for target, source in zip(targets, sources, strict=True):
-        copy(target, source)
-
-
 def _is_columnar(matrix: np.ndarray) -> bool:
-    return 0 < abs(matrix.strides[0]) < abs(matrix.strides[1])
+    return min(matrix.shape) > 1 and 0 < abs(matrix.strides[0]) < abs(matrix.strides[1])
 
 
-def _convert(target: np.ndarray, source: np.ndarray) -> None:
-    # Overflow gives infinity without a word, as it does in every kernel.
-    with np.errstate(over="ignore", invalid="ignore"):
-        np.copyto(target, source, casting="unsafe")
+def _is_contiguous(matrix: np.ndarray) -> bool:
+    return has_contiguous_columns(matrix) if _is_columnar(matrix) else has_contiguous_rows(matrix)
+
+
+# Overflow gives infinity without a word, as it does in every kernel.
+@np.errstate(over="ignore", invalid="ignore")
+def _by_numpy(target: np.ndarray, source: np.ndarray) -> None:
+    target[...] = source

@@ -6,9 +6,13 @@ from typing import Any
 import numpy as np
 
 from gpusketch_kernels.cpu.device import Cpu
+from gpusketch_kernels.cpu.halves import read_vector
 from gpusketch_kernels.cpu.launch import (
+    ADDRESS,
+    ENCODING,
     INDEX_BYTES,
     INDICES,
+    STEP,
     WIDTH,
     CpuPlan,
     column_of,
@@ -17,7 +21,18 @@ from gpusketch_kernels.cpu.launch import (
     entries_per_row,
     row_of,
 )
-from gpusketch_kernels.cpu.simd import advance, clear, helper, kernel, scalar, start_of
+from gpusketch_kernels.cpu.simd import (
+    advance,
+    clear,
+    helper,
+    kernel,
+    lanes_of,
+    load_before,
+    scalar,
+    splat,
+    start_of,
+    store_before,
+)
 from gpusketch_kernels.cpu.threads import split_among_threads
 from gpusketch_kernels.plan import Array, Run, ceil_div
 from gpusketch_kernels.sparse import SparseRows
@@ -83,13 +98,17 @@ def _add_tall_rows(
     signs: np.ndarray,
     like: np.ndarray,
 ) -> None:
-    for bucket in range(m):
-        clear(advance(row_of(rows, target, bucket, like), left), right - left)
+    lanes, encoding = lanes_of(start_of(like)), rows[0, ENCODING]
+    if rows[target, STEP] == (right - left) * like.itemsize:
+        clear(row_of(rows, target, 0, like), m * (right - left))
+    else:
+        for bucket in range(m):
+            clear(advance(row_of(rows, target, bucket, like), left), right - left)
     for row in range(start, stop):
-        x, sign = advance(row_of(rows, 0, row, like), left), scalar(signs[row], like)
-        out = advance(row_of(rows, target, buckets[row], like), left)
-        for i in range(right - left):
-            out[i] += sign * x[i]
+        x, sign = rows[0, ADDRESS] + row * rows[0, STEP], splat(signs[row], like)
+        out = row_of(rows, target, buckets[row], like)
+        for at in range(left, right, lanes):
+            store_before(out, at, load_before(out, at, right) + sign * read_vector(x, encoding, at, right, like), right)
 
 
 @kernel

@@ -1,19 +1,25 @@
 """The CPU as a device."""
 
+import ctypes
 from contextlib import AbstractContextManager, nullcontext
 from math import prod
 from typing import Any
 
 import numpy as np
 
+from gpusketch_kernels.cpu.copy import copy
 from gpusketch_kernels.plan import Limits
 from gpusketch_kernels.sparse import SparseRows
 
 CACHE_LINE = 64
 
 
+_read_word, _DATA_FIELD = ctypes.c_size_t.from_address, object.__basicsize__
+
+
 def address_of(array: np.ndarray) -> int:
-    return array.ctypes.data
+    """What NumPy's C macro PyArray_DATA reads. `array.ctypes.data` takes ten times as long."""
+    return _read_word(id(array) + _DATA_FIELD).value
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -38,8 +44,6 @@ class Cpu:
         return aligned_empty(shape, dtype) if prod(shape) > 1 << 14 else np.empty(shape, dtype)
 
     def copy(self, target: np.ndarray, source: np.ndarray) -> None:
-        from gpusketch_kernels.cpu.copy import copy
-
         copy(target, source)
 
     def keep(self, table: np.ndarray) -> np.ndarray:

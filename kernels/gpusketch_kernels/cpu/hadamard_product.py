@@ -12,7 +12,7 @@ import numpy as np
 
 from gpusketch_kernels.cpu.butterflies import MIN_LENGTH, transform
 from gpusketch_kernels.cpu.device import Cpu
-from gpusketch_kernels.cpu.launch import WIDTH, CpuPlan, describe_rows, row_of
+from gpusketch_kernels.cpu.launch import WIDTH, CpuPlan, describe_rows, each_source, row_of
 from gpusketch_kernels.cpu.simd import (
     VECTOR_BYTES,
     advance,
@@ -158,8 +158,7 @@ class CpuHadamardProduct(CpuPlan):
         own = RowProduct(tables, tables.planes, self.real)
 
         def run(inputs: Sequence[np.ndarray], out: np.ndarray, terms: np.ndarray | None) -> None:
-            sources = inputs[:1] if all(x is inputs[0] for x in inputs) else inputs
-            rows = describe_rows([*sources, own.no_terms if terms is None else terms, out])
+            rows = describe_rows([*each_source(inputs), own.no_terms if terms is None else terms, out])
 
             def work(start: int, stop: int) -> None:
                 _hadamard_product(rows, start, stop, own.constants, np.empty(own.scratch_size, self.real))

@@ -1,5 +1,6 @@
 """What the CPU launchers share: a base for plans, and matrices described as plain numbers."""
 
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -7,13 +8,16 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gpusketch_kernels.cpu.device import address_of
+from gpusketch_kernels.cpu.halves import BRAIN, HALF, REAL
 from gpusketch_kernels.cpu.simd import inline, pointer_to
 from gpusketch_kernels.cpu.threads import thread_count
+from gpusketch_kernels.dtypes import FLOAT16
 from gpusketch_kernels.plan import Array, Launch
 from gpusketch_kernels.sparse import SparseRows
 
-# The columns of `describe_rows`. A dense matrix has no INDPTR.
-ADDRESS, STEP, WIDTH, INDICES, INDPTR, INDEX_BYTES = range(6)
+# The columns of `describe_rows`. A dense matrix has no INDPTR, and one with contiguous rows no COLUMN_STEP.
+ADDRESS, STEP, WIDTH, COLUMN_STEP, ENCODING, INDICES, INDPTR, INDEX_BYTES = range(8)
+_pack_line = struct.Struct("8q").pack
 _INT32, _INT64 = np.empty(0, np.int32), np.empty(0, np.int64)
 
 
@@ -33,14 +37,30 @@ class CpuPlan:
 
 
 def describe_rows(matrices: Sequence[Array]) -> np.ndarray:
-    """One line for each matrix, dense with contiguous rows or sparse. The caller keeps the matrices alive."""
-    return np.array([_describe(matrix) for matrix in matrices], np.int64)
+    """One line for each matrix: sparse, or dense in either order. The caller keeps the matrices alive."""
+    lines: list[bytes] = []
+    previous = None
+    for x in matrices:
+        if x is previous:
+            lines.append(lines[-1])
+        elif type(x) is SparseRows:
+            indices = address_of(x.indices), address_of(x.indptr), x.indices.itemsize
+            lines.append(_pack_line(address_of(x.data), 0, x.width, 0, REAL, *indices))
+        else:
+            (step, column_step), width, size = x.strides, x.shape[1], x.itemsize
+            column_step = 0 if column_step == size or width == 1 else column_step
+            encoding = REAL if size > 2 else HALF if x.dtype == FLOAT16 else BRAIN
+            lines.append(_pack_line(address_of(x), step, width, column_step, encoding, 0, 0, 0))
+        previous = x
+    return np.ndarray((len(lines), 8), _INT64.dtype, b"".join(lines))
 
 
-def _describe(x: Array) -> tuple[int, ...]:
-    if isinstance(x, SparseRows):
-        return address_of(x.data), 0, x.width, address_of(x.indices), address_of(x.indptr), x.indices.itemsize
-    return address_of(x), x.strides[0], x.shape[1], 0, 0, 0
+def each_source(inputs: Sequence[Array]) -> Sequence[Array]:
+    """Only one, if all factors read the same."""
+    for x in inputs:
+        if x is not inputs[0]:
+            return inputs
+    return inputs[:1]
 
 
 def entries_per_row(x: Array) -> float:

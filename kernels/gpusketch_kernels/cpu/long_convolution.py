@@ -78,7 +78,7 @@ class LongConvolution:
     def __init__(self, tables: HashTables, real: np.dtype) -> None:
         self.tables, self.real, self.series = tables, real, tables.direction is not None
         row_bytes = 4 * len(tables.buckets) * tables.m * real.itemsize
-        self.capacity = max(
+        self.group = self.capacity = max(
             1, min(FFT_BATCH * max(1, CACHED_BYTES // (FFT_BATCH * row_bytes)), CPU.workspace_bytes // row_bytes)
         )
         self._lift, self._shifts = np.array([tables.gain, tables.constant, 1 / tables.m], real), np.empty(0, real)

@@ -62,7 +62,7 @@ class CpuCorrelation(CpuPlan):
             *others, written = by_position([*inputs[:-1], out], [*tables.mirrored.widths, gather.m])
             rows, positions = describe_rows([*others, inputs[-1], written, written]), len(written) // len(out)
             # Lanes stay within an item, unless each has a single position.
-            run_length = 16 * route.capacity if positions == 1 else min(positions, POSITIONS_PER_PART)
+            run_length = 16 * route.group if positions == 1 else min(positions, POSITIONS_PER_PART)
             span = len(written) if positions == 1 else positions
             parts = ceil_div(span, run_length)
 

@@ -51,7 +51,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, vector.llvm)
 
 
-def _emits(signature: Any, emit: Callable[..., Any]) -> tuple[Any, Callable[..., Any]]:
+def emits(signature: Any, emit: Callable[..., Any]) -> tuple[Any, Callable[..., Any]]:
     return signature, lambda context, builder, _, arguments: emit(builder, *arguments)
 
 
@@ -98,7 +98,7 @@ def start_of(_: Any, array: Any) -> Any:
 
 @intrinsic
 def address_in(_: Any, pointer: Any) -> Any:
-    return _emits(types.intp(pointer), lambda builder, start: builder.ptrtoint(start, ir.IntType(64)))
+    return emits(types.intp(pointer), lambda builder, start: builder.ptrtoint(start, ir.IntType(64)))
 
 
 @inline
@@ -109,24 +109,24 @@ def aligned_start_of(array: Any) -> Any:
 
 @intrinsic
 def advance(_: Any, pointer: Any, count: Any) -> Any:
-    return _emits(pointer(pointer, types.intp), lambda builder, start, steps: builder.gep(start, [steps]))
+    return emits(pointer(pointer, types.intp), lambda builder, start, steps: builder.gep(start, [steps]))
 
 
 @intrinsic
 def lanes_of(_: Any, pointer: Any) -> Any:
-    return _emits(types.intp(pointer), lambda *_: ir.IntType(64)(Vector(pointer.dtype).lanes))
+    return emits(types.intp(pointer), lambda *_: ir.IntType(64)(Vector(pointer.dtype).lanes))
 
 
 @intrinsic
 def scalar(_: Any, value: Any, like: Any) -> Any:
     """`value` in the element type of `like`. Numba would otherwise promote to float64."""
-    return _emits(like.dtype(like.dtype, like), lambda builder, converted, _: converted)
+    return emits(like.dtype(like.dtype, like), lambda builder, converted, _: converted)
 
 
 @intrinsic
 def splat(_: Any, value: Any, like: Any) -> Any:
     vector = Vector(like.dtype)
-    return _emits(vector(like.dtype, like), lambda builder, item, _: _splat(builder, item, vector.lanes))
+    return emits(vector(like.dtype, like), lambda builder, item, _: _splat(builder, item, vector.lanes))
 
 
 @intrinsic
@@ -138,13 +138,13 @@ def alternate(_: Any, even: Any, odd: Any, like: Any) -> Any:
         pair = builder.insert_element(_splat(builder, real, vector.lanes), imaginary, I32(1))
         return _shuffled(builder, pair, lambda lane: lane & 1)
 
-    return _emits(vector(like.dtype, like.dtype, like), emit)
+    return emits(vector(like.dtype, like.dtype, like), emit)
 
 
 @intrinsic
 def load(_: Any, pointer: Any, index: Any) -> Any:
     vector = Vector(pointer.dtype)
-    return _emits(
+    return emits(
         vector(pointer, types.intp),
         lambda builder, start, at: builder.load(_typed_at(builder, start, at, vector.llvm), align=1),
     )
@@ -159,7 +159,7 @@ def load_signs(_: Any, pointer: Any, index: Any, like: Any) -> Any:
         narrow = _typed_at(builder, start, at, ir.VectorType(ir.IntType(8), vector.lanes))
         return builder.sitofp(builder.load(narrow, align=1), vector.llvm)
 
-    return _emits(vector(pointer, types.intp, like), emit)
+    return emits(vector(pointer, types.intp, like), emit)
 
 
 @intrinsic
@@ -167,12 +167,12 @@ def store(_: Any, pointer: Any, index: Any, value: Any) -> Any:
     def emit(builder: Any, start: Any, at: Any, vector: Any) -> None:
         builder.store(vector, _typed_at(builder, start, at, vector.type), align=1)
 
-    return _emits(types.void(pointer, types.intp, value), emit)
+    return emits(types.void(pointer, types.intp, value), emit)
 
 
 @intrinsic
 def lane(_: Any, value: Any, index: Any) -> Any:
-    return _emits(value.dtype(value, types.intp), lambda builder, vector, at: builder.extract_element(vector, at))
+    return emits(value.dtype(value, types.intp), lambda builder, vector, at: builder.extract_element(vector, at))
 
 
 @helper
@@ -181,31 +181,79 @@ def clear(values: Any, count: int) -> None:
         values[i] = 0
 
 
+def _masked(
+    builder: Any, verb: str, vector: Any, result: Any, arguments: Callable[[Any], list[Any]], count: Any
+) -> Any:
+    clamped = builder.trunc(builder.select(builder.icmp_signed("<", count, count.type(64)), count, count.type(64)), I32)
+    indices = ir.Constant(ir.VectorType(I32, vector.count), list(range(vector.count)))
+    given = arguments(builder.icmp_signed("<", indices, _splat(builder, clamped, vector.count)))
+    name = f"llvm.masked.{verb}.v{vector.count}{vector.element.intrinsic_name}.p0"
+    function = cgutils.get_or_insert_function(
+        builder.module, ir.FunctionType(result, [own.type for own in given]), name
+    )
+    return builder.call(function, given)
+
+
+def masked_load(builder: Any, pointer: Any, count: Any, vector: Any) -> Any:
+    """The first `count` lanes, and zeros. Memory behind the others is not touched."""
+    return _masked(builder, "load", vector, vector, lambda mask: [pointer, I32(1), mask, vector(None)], count)
+
+
+def masked_store(builder: Any, pointer: Any, count: Any, value: Any) -> None:
+    _masked(builder, "store", value.type, ir.VoidType(), lambda mask: [value, pointer, I32(1), mask], count)
+
+
+@intrinsic
+def _load_first(_: Any, pointer: Any, count: Any) -> Any:
+    vector = Vector(pointer.dtype)
+
+    def emit(builder: Any, start: Any, present: Any) -> Any:
+        return masked_load(builder, _typed_at(builder, start, I32(0), vector.llvm), present, vector.llvm)
+
+    return emits(vector(pointer, types.intp), emit)
+
+
+@intrinsic
+def _store_first(_: Any, pointer: Any, count: Any, value: Any) -> Any:
+    def emit(builder: Any, start: Any, present: Any, vector: Any) -> None:
+        masked_store(builder, _typed_at(builder, start, I32(0), vector.type), present, vector)
+
+    return emits(types.void(pointer, types.intp, value), emit)
+
+
 @inline
 def store_before(pointer: Any, index: int, value: Any, end: int) -> None:
     """Stores the lanes that fall before `end`."""
     if index + lanes_of(pointer) <= end:
         store(pointer, index, value)
     else:
-        for i in range(end - index):
-            pointer[index + i] = lane(value, i)
-
-
-@intrinsic
-def _with_lane(_: Any, value: Any, index: Any, item: Any) -> Any:
-    signature = value(value, types.intp, value.dtype)
-    return _emits(signature, lambda builder, vector, at, new: builder.insert_element(vector, new, at))
+        _store_first(advance(pointer, index), end - index, value)
 
 
 @inline
 def load_before(pointer: Any, index: int, end: int) -> Any:
     """Lanes from `end` on are zero."""
-    if index + lanes_of(pointer) <= end:
-        return load(pointer, index)
-    value = splat(0, pointer)
-    for i in range(end - index):
-        value = _with_lane(value, i, pointer[index + i])
-    return value
+    return (
+        load(pointer, index) if index + lanes_of(pointer) <= end else _load_first(advance(pointer, index), end - index)
+    )
+
+
+@intrinsic
+def prefetch(_: Any, address: Any) -> Any:
+    """Into the second-level cache. Any address will do."""
+
+    def emit(builder: Any, at: Any) -> None:
+        pointer = builder.inttoptr(at, ir.IntType(8).as_pointer())
+        signature = ir.FunctionType(ir.VoidType(), [pointer.type, I32, I32, I32])
+        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        builder.call(function, [pointer, I32(0), I32(2), I32(1)])
+
+    return emits(types.void(types.intp), emit)
+
+
+@intrinsic
+def count_bits(_: Any, word: Any) -> Any:
+    return emits(types.intp(types.intp), lambda builder, bits: builder.ctpop(bits))
 
 
 def _gather_in_groups(size: int) -> Any:
@@ -224,7 +272,7 @@ def _gather_in_groups(size: int) -> Any:
                 result = builder.insert_element(result, builder.load(builder.gep(groups, [picked]), align=1), I32(i))
             return builder.bitcast(result, vector.llvm)
 
-        return _emits(vector(pointer, indices, types.intp), emit)
+        return emits(vector(pointer, indices, types.intp), emit)
 
     return gather
 
@@ -242,7 +290,7 @@ def _lane_butterflies(first_bit: int, end_bit: int) -> Any:
                 vector = _multiply_add(builder, vector, _lane_signs(vector, 1 << bit), partners)
             return vector
 
-        return _emits(value(value), emit)
+        return emits(value(value), emit)
 
     return butterflies
 
@@ -260,7 +308,7 @@ def complex_product(_: Any, left: Any, right: Any) -> Any:
         real, imaginary = _shuffled(builder, a, (~1).__and__), _shuffled(builder, a, (1).__or__)
         return _multiply_add(builder, real, b, builder.fneg(builder.fmul(imaginary, turned)))
 
-    return _emits(left(left, right), emit)
+    return emits(left(left, right), emit)
 
 
 @intrinsic
@@ -270,7 +318,7 @@ def nearest_integers(_: Any, value: Any) -> Any:
         function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(vector.type, [vector.type]), name)
         return builder.call(function, [vector])
 
-    return _emits(value(value), emit)
+    return emits(value(value), emit)
 
 
 def _interleaved(builder: Any, even: Any, odd: Any) -> list[Any]:
@@ -291,38 +339,25 @@ def interleave(_: Any, even: Any, odd: Any) -> Any:
 
 
 @intrinsic
-def deinterleave(_: Any, low: Any, high: Any) -> Any:
-    """The inverse of `interleave`."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        orders = (ir.Constant(ir.VectorType(I32, low.lanes), list(range(first, 2 * low.lanes, 2))) for first in (0, 1))
-        return context.make_tuple(
-            builder, signature.return_type, [builder.shuffle_vector(*arguments, own) for own in orders]
-        )
-
-    return types.UniTuple(low, 2)(low, high), emit
-
-
-@intrinsic(prefer_literal=True)
-def transpose(_: Any, addresses: Any, column: Any, block: Any, outwards: Any) -> Any:
-    """Between a vector from `column` on of each row at `addresses`, and `block`, with a vector for each column."""
-    vector = Vector(block.dtype)
+def transpose(_: Any, source: Any, source_step: Any, target: Any, target_step: Any) -> Any:
+    """A square of vectors that lie these steps apart."""
+    vector = Vector(source.dtype)
     lanes = vector.lanes
 
-    def emit(builder: Any, table: Any, at: Any, start: Any, _: Any) -> None:
-        starts = (builder.inttoptr(builder.load(builder.gep(table, [I32(i)])), start.type) for i in range(lanes))
-        rows = [_typed_at(builder, row, at, vector.llvm) for row in starts]
-        columns = [_typed_at(builder, start, I32(i * lanes), vector.llvm) for i in range(lanes)]
-        sources, targets = (columns, rows) if outwards.literal_value else (rows, columns)
-        values = [builder.load(source, align=1) for source in sources]
+    def emit(builder: Any, *sides: Any) -> None:
+        sources, targets = (
+            [_typed_at(builder, start, builder.mul(step, step.type(i)), vector.llvm) for i in range(lanes)]
+            for start, step in (sides[:2], sides[2:])
+        )
+        values = [builder.load(own, align=1) for own in sources]
         for _ in range(lanes.bit_length() - 1):
             values = [
                 half for i in range(lanes // 2) for half in _interleaved(builder, values[i], values[i + lanes // 2])
             ]
-        for value, target in zip(values, targets, strict=True):
-            builder.store(value, target, align=1)
+        for value, own in zip(values, targets, strict=True):
+            builder.store(value, own, align=1)
 
-    return _emits(types.void(addresses, types.intp, block, outwards), emit)
+    return emits(types.void(source, types.intp, target, types.intp), emit)
 
 
 def _define_operator(symbol: Any, instruction: str) -> None:

@@ -147,7 +147,9 @@ class CpuTensorSketch(CpuPlan):
         # The series subtracts a dense vector from each row, which leaves no zeros to skip.
         most_terms = most_expanded_terms(m, factors) if tables.direction is None else 0.0
         constants = *tables.concatenated, np.array([tables.gain, tables.constant], real), most_terms
-        listed, group = int(most_terms) + factors + 1, route.capacity
+        listed, group = int(most_terms) + factors + 1, route.group
+
+        cost = convolution_cost(m, factors)
 
         def run(inputs: Sequence[Array], out: np.ndarray, terms: np.ndarray | None) -> None:
             rows, n_rows = describe_rows([*inputs, out, out if terms is None else terms]), len(out)
@@ -155,13 +157,13 @@ class CpuTensorSketch(CpuPlan):
             def work(first_group: int, end_group: int) -> None:
                 start, stop = first_group * group, min(end_group * group, n_rows)
                 lists = np.empty(listed, real), np.empty(listed, np.int32), np.empty(2 * factors + 1, np.int64)
-                queue, convolve = np.empty(group, np.int64), None
+                queue, convolve = np.empty(route.capacity, np.int64), None
                 while start < stop:
                     start, queued = _expand_or_queue(rows, start, stop, *constants, *lists, queue)
                     if queued:
                         convolve = convolve or route.convolving(n_rows)
                         convolve(rows, queue[:queued])
 
-            split_among_threads(ceil_div(n_rows, group), group * convolution_cost(m, factors), work)
+            split_among_threads(ceil_div(n_rows, group), group * cost, work)
 
         return run

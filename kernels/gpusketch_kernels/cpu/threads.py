@@ -6,15 +6,16 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextvars import copy_context
 from functools import cache
 
-import numba
-
 # Waking a thread takes about as long as a kernel takes for this many values.
 MIN_VALUES_PER_TASK = 200_000
 TASKS_PER_THREAD = 4
 
 
+@cache
 def thread_count() -> int:
     """The cores this process may use, or NUMBA_NUM_THREADS, which joblib lowers in its workers."""
+    import numba
+
     return numba.config.NUMBA_NUM_THREADS
 
 
@@ -29,11 +30,10 @@ if hasattr(os, "register_at_fork"):
 
 def split_among_threads(count: int, values_each: float, work: Callable[[int, int], None]) -> None:
     """Calls ``work(start, stop)`` on runs that cover ``range(count)``."""
-    threads = thread_count()
-    tasks = min(count, int(count * values_each) // MIN_VALUES_PER_TASK, threads * TASKS_PER_THREAD)
-    if tasks <= 1 or threads == 1:
+    if count * values_each < 2 * MIN_VALUES_PER_TASK or count == 1 or (threads := thread_count()) == 1:
         work(0, count)
         return
+    tasks = min(count, int(count * values_each) // MIN_VALUES_PER_TASK, threads * TASKS_PER_THREAD)
     waiting = iter(range(tasks))
 
     def take_tasks() -> None:

@@ -1,0 +1,49 @@
+"""How the arrays of a call are stored, as far as the choice of a kernel depends on it."""
+
+from collections.abc import Hashable, Sequence
+
+from gpusketch.dispatch.operands import float_type
+from gpusketch_kernels.gpu import VECTOR_BYTES
+from gpusketch_kernels.plan import Array, Device, Layout, has_contiguous_columns, has_contiguous_rows
+from gpusketch_kernels.sparse import SparseRows
+
+MANY_ROWS = 16
+
+
+def storage_of(device: Device, inputs: Sequence[Array], out: Array) -> Hashable:
+    """Equal for calls with the same `Layout` and staging. Every call makes it, so it is kept to bare tuples."""
+    on_cpu, previous = device.limits is None, None
+    key: list[Hashable] = [(min(out.shape[0], MANY_ROWS) - 1).bit_length() if on_cpu else 0]
+    for x in (*inputs, out):
+        if x is previous:
+            key.append(None)
+        elif type(x) is SparseRows:
+            key.append((x.data.dtype, x.indices.dtype))
+        else:
+            (row_step, column_step), size = x.strides, x.itemsize
+            aligned = x.flags.aligned if on_cpu else not (x.data.ptr | row_step) % VECTOR_BYTES
+            key.append(
+                (x.dtype, column_step == size or x.shape[1] == 1, row_step == size and column_step != 0, aligned)
+            )
+        previous = x
+    return tuple(key)
+
+
+def layout_of(device: Device, inputs: Sequence[Array], out: Array) -> Layout:
+    dense = [x for x in (*inputs, out) if not isinstance(x, SparseRows)]
+    contiguous = len(dense) > len(inputs) and all(map(has_contiguous_rows, dense))
+    return Layout(
+        source=float_type(*[x.dtype for x in inputs]),
+        target=out.dtype,
+        shared=len(inputs) > 1 and all(x is inputs[0] for x in inputs),
+        contiguous=contiguous,
+        aligned=contiguous and not any((device.address(x) | x.strides[0]) % VECTOR_BYTES for x in dense),
+        columnar=_is_columnar(inputs[0]),
+        index_types=tuple(x.indices.dtype if isinstance(x, SparseRows) else None for x in inputs),
+        columnar_output=_is_columnar(out),
+        rows=1 << (min(out.shape[0], MANY_ROWS) - 1).bit_length(),
+    )
+
+
+def _is_columnar(x: Array) -> bool:
+    return not isinstance(x, SparseRows) and has_contiguous_columns(x) and not has_contiguous_rows(x)

@@ -1,0 +1,130 @@
+"""Vectors read from and written to memory that may hold 16-bit floats.
+
+Integer arithmetic does the conversions, because not every processor has instructions for them.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba.extending import intrinsic
+
+from gpusketch_kernels.cpu.simd import (
+    I32,
+    Vector,
+    emits,
+    inline,
+    load_before,
+    masked_load,
+    masked_store,
+    pointer_to,
+    store_before,
+    types,
+)
+
+# How a matrix is stored. Only float32 kernels meet the last two.
+REAL, HALF, BRAIN = range(3)
+LANES = 16
+_SHORTS, _WORDS, _FLOATS = (ir.VectorType(each, LANES) for each in (ir.IntType(16), I32, ir.FloatType()))
+INFINITY, HALF_INFINITY = 0x7F800000, 0x7C00
+# The difference between the two types' exponent biases, and float16's least normal value, as float32 bits.
+REBIAS, LEAST_NORMAL = (127 - 15) << 23, (127 - 14) << 23
+
+
+def _all(bits: int) -> Any:
+    return ir.Constant(_WORDS, [bits] * LANES)
+
+
+def _add_as_floats(builder: Any, bits: Any, value: float) -> Any:
+    return builder.bitcast(builder.fadd(builder.bitcast(bits, _FLOATS), ir.Constant(_FLOATS, [value] * LANES)), _WORDS)
+
+
+def _where_below(builder: Any, size: Any, limit: int, below: Any, otherwise: Any) -> Any:
+    return builder.select(builder.icmp_signed("<", size, _all(limit)), below, otherwise)
+
+
+def _rounded(builder: Any, bits: Any, dropped: int) -> Any:
+    """Without the low bits, to the nearest, and on a tie to the even one."""
+    is_odd = builder.and_(builder.lshr(bits, _all(dropped)), _all(1))
+    return builder.lshr(builder.add(builder.add(bits, _all((1 << dropped - 1) - 1)), is_odd), _all(dropped))
+
+
+def _from_half(builder: Any, bits: Any) -> Any:
+    size = builder.and_(bits, _all(0x7FFF))
+    shifted = builder.shl(size, _all(13))
+    subnormal = _add_as_floats(builder, builder.add(shifted, _all(LEAST_NORMAL)), -(2.0**-14))
+    value = _where_below(builder, size, 0x400, subnormal, builder.add(shifted, _all(REBIAS)))
+    value = _where_below(builder, size, HALF_INFINITY, value, builder.or_(shifted, _all(INFINITY)))
+    return builder.or_(value, builder.shl(builder.xor(bits, size), _all(16)))
+
+
+def _to_half(builder: Any, bits: Any) -> Any:
+    size = builder.and_(bits, _all(0x7FFFFFFF))
+    # Beside 0.5, a float32's last bit is worth that of a subnormal float16, so the addition does the rounding.
+    subnormal = builder.and_(_add_as_floats(builder, size, 0.5), _all(0x7FF))
+    value = _where_below(builder, size, LEAST_NORMAL, subnormal, _rounded(builder, builder.sub(size, _all(REBIAS)), 13))
+    value = _where_below(builder, value, HALF_INFINITY, value, _all(HALF_INFINITY))
+    value = _where_below(builder, size, INFINITY + 1, value, _all(0x7E00))
+    return builder.or_(value, builder.lshr(builder.xor(bits, size), _all(16)))
+
+
+def _from_brain(builder: Any, bits: Any) -> Any:
+    return builder.shl(bits, _all(16))
+
+
+def _to_brain(builder: Any, bits: Any) -> Any:
+    size = builder.and_(bits, _all(0x7FFFFFFF))
+    return _where_below(builder, size, INFINITY + 1, _rounded(builder, bits, 16), _all(0x7FC0))
+
+
+def _reader(convert: Any) -> Any:
+    @intrinsic
+    def read(_: Any, address: Any, count: Any, like: Any) -> Any:
+        vector = Vector(like.dtype)
+
+        def emit(builder: Any, start: Any, present: Any, _: Any) -> Any:
+            if vector.lanes != LANES:
+                return ir.Constant(vector.llvm, None)
+            shorts = masked_load(builder, builder.inttoptr(start, _SHORTS.as_pointer()), present, _SHORTS)
+            return builder.bitcast(convert(builder, builder.zext(shorts, _WORDS)), _FLOATS)
+
+        return emits(vector(types.intp, types.intp, like), emit)
+
+    return read
+
+
+def _writer(convert: Any) -> Any:
+    @intrinsic
+    def write(_: Any, address: Any, count: Any, value: Any) -> Any:
+        def emit(builder: Any, start: Any, present: Any, vector: Any) -> None:
+            if value.lanes == LANES:
+                shorts = builder.trunc(convert(builder, builder.bitcast(vector, _WORDS)), _SHORTS)
+                masked_store(builder, builder.inttoptr(start, _SHORTS.as_pointer()), present, shorts)
+
+        return emits(types.void(types.intp, types.intp, value), emit)
+
+    return write
+
+
+_read_half, _read_brain = _reader(_from_half), _reader(_from_brain)
+_write_half, _write_brain = _writer(_to_half), _writer(_to_brain)
+
+
+@inline
+def read_vector(address: int, encoding: int, at: int, end: int, like: Any) -> Any:
+    """`load_before`, from values in any encoding."""
+    if encoding == REAL:
+        return load_before(pointer_to(address, like), at, end)
+    if encoding == HALF:
+        return _read_half(address + 2 * at, end - at, like)
+    return _read_brain(address + 2 * at, end - at, like)
+
+
+@inline
+def write_vector(address: int, encoding: int, at: int, value: Any, end: int, like: Any) -> None:
+    """`store_before`, in any encoding."""
+    if encoding == REAL:
+        store_before(pointer_to(address, like), at, value, end)
+    elif encoding == HALF:
+        _write_half(address + 2 * at, end - at, value)
+    else:
+        _write_brain(address + 2 * at, end - at, value)

@@ -1,0 +1,76 @@
+"""Between a matrix, in either order and any encoding, and vectors that have a lane for each of a group of rows.
+
+    row 0   a b c                      [ a d g . ]  [ b e h . ]  [ c f i . ]
+    row 1   d e f    collect ->          column 0     column 1     column 2
+    row 2   g h i    <- deliver
+
+A `group` lists up to a vector's worth of rows. If the matrix's columns are contiguous, they must be neighbours.
+"""
+
+from typing import Any
+
+from gpusketch_kernels.cpu.halves import REAL, read_vector, write_vector
+from gpusketch_kernels.cpu.launch import ADDRESS, COLUMN_STEP, ENCODING, STEP, WIDTH
+from gpusketch_kernels.cpu.simd import VECTOR_BYTES, advance, helper, inline, lanes_of, load, prefetch, store, transpose
+
+# Rows pass through a stage this many columns at a time, because memory takes one row after another faster than all
+# of them at once. Its rows are an odd number of cache lines apart.
+CHUNK, PITCH = 256, 272
+STAGE_SIZE = 16 * PITCH
+
+
+@inline
+def _next_chunk(rows: Any, matrix: int, column: int, lanes: int) -> tuple[int, int]:
+    """Bytes from a row's start to what its lane takes next, which no processor foresees, and the size of a value."""
+    size = VECTOR_BYTES // lanes if rows[matrix, ENCODING] == REAL else 2
+    return column * size if column < rows[matrix, WIDTH] else lanes * rows[matrix, STEP], size
+
+
+@helper
+def collect(rows: Any, matrix: int, group: Any, first: int, count: int, vectors: Any, stage: Any) -> None:
+    """Columns `first` and on. It may write to the end of a whole square of `vectors`."""
+    address, step, encoding, lanes = rows[matrix, ADDRESS], rows[matrix, STEP], rows[matrix, ENCODING], lanes_of(stage)
+    if rows[matrix, COLUMN_STEP]:
+        for column in range(count):
+            start = address + (first + column) * rows[matrix, COLUMN_STEP]
+            store(vectors, column * lanes, read_vector(start, encoding, group[0], group[0] + len(group), stage))
+        return
+    for left in range(0, count, CHUNK):
+        width = min(CHUNK, count - left)
+        ahead, size = _next_chunk(rows, matrix, first + left + width, lanes)
+        for lane in range(lanes):
+            start, line = address + group[min(lane, len(group) - 1)] * step, advance(stage, lane * PITCH)
+            for at in range(0, width, lanes):
+                prefetch(start + ahead + at * size)
+                store(line, at, read_vector(start, encoding, first + left + at, first + count, stage))
+        for at in range(0, width, lanes):
+            transpose(advance(stage, at), PITCH, advance(vectors, (left + at) * lanes), lanes)
+
+
+@helper
+def deliver(vectors: Any, rows: Any, matrix: int, group: Any, first: int, count: int, stage: Any) -> None:
+    """The inverse of `collect`."""
+    address, step, encoding, lanes = rows[matrix, ADDRESS], rows[matrix, STEP], rows[matrix, ENCODING], lanes_of(stage)
+    if rows[matrix, COLUMN_STEP]:
+        for column in range(count):
+            start = address + (first + column) * rows[matrix, COLUMN_STEP]
+            write_vector(start, encoding, group[0], load(vectors, column * lanes), group[0] + len(group), stage)
+        return
+    for left in range(0, count, CHUNK):
+        width = min(CHUNK, count - left)
+        ahead, size = _next_chunk(rows, matrix, first + left + width, lanes)
+        for at in range(0, width, lanes):
+            transpose(advance(vectors, (left + at) * lanes), lanes, advance(stage, at), PITCH)
+        for lane in range(len(group)):
+            start, line = address + group[lane] * step, advance(stage, lane * PITCH)
+            for at in range(0, width, lanes):
+                prefetch(start + ahead + at * size)
+                write_vector(start, encoding, first + left + at, load(line, at), first + count, stage)
+
+
+@helper
+def list_rows(numbers: Any, first: int, end: int) -> int:
+    """Fills `numbers` with the rows from `first` on. Returns how many of them come before `end`."""
+    for lane in range(len(numbers)):
+        numbers[lane] = first + lane
+    return min(len(numbers), end - first)
