@@ -1,7 +1,8 @@
 """From the arrays that a caller passes to checked views, and the array that gets the result."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
+from operator import index
 from typing import Any
 
 import numpy as np
@@ -38,15 +39,25 @@ def requested_type(dtype: Any) -> np.dtype:
 def axis_last(array: Array, axis: int) -> Array:
     if axis == array.ndim - 1:
         return array
-    return array.transpose(*(other for other in range(array.ndim) if other != axis), axis)
+    return (
+        array.T if array.ndim == 2 else array.transpose(*(other for other in range(array.ndim) if other != axis), axis)
+    )
 
 
 def shared_kind(arrays: Sequence[Any]) -> Kind:
     kind = kind_of(arrays[0])
     for array in arrays[1:]:
-        if kind_of(array) is not kind:
+        if array is not arrays[0] and kind_of(array) is not kind:
             raise TypeError(f"all inputs must be of one kind on one device, got {kind.name} and {kind_of(array).name}")
     return kind
+
+
+@lru_cache(256, typed=True)
+def _common_form(axis: int, *forms: tuple[type, np.dtype, shapes.Shape]) -> tuple[Any, ...]:
+    """The result's type, what `split_at_axis` gives, and whether the inputs are dense with that axis last."""
+    types, dtypes, given = zip(*forms, strict=True)
+    dtype, (axis, batch, widths) = float_type(*dtypes), shapes.split_at_axis(given, index(axis))
+    return dtype, axis, batch, widths, axis == len(batch) and not any(hasattr(own, "tocsr") for own in types)
 
 
 class Operands:
@@ -58,9 +69,9 @@ class Operands:
     def __init__(self, kind: Kind, arrays: Sequence[Any], axis: int = -1) -> None:
         self.kind, self.device = kind, kind.device
         views = each_once(kind.view, arrays)
-        self.dtype = float_type(*[view.dtype for view in views])
-        self.axis, self.batch, self.widths = shapes.split_at_axis([view.shape for view in views], axis)
-        self.inputs = each_once(self._as_rows, views)
+        forms: list[Any] = [(type(view), view.dtype, view.shape) for view in views]
+        self.dtype, self.axis, self.batch, self.widths, are_rows = _common_form(axis, *forms)
+        self.inputs = views if are_rows else each_once(self._as_rows, views)
 
     def _as_rows(self, view: Any) -> Array:
         return sparse_rows(view, self.axis, self.device) if is_sparse(view) else axis_last(view, self.axis)
@@ -85,6 +96,8 @@ class Operands:
 
     def output(self, width: int, out: Any = None, dtype: Any = None) -> tuple[Any, Array]:
         """The array to return, with `width` in place of the sketched axis, and its view with that axis last."""
+        if self.axis == len(self.batch):
+            return self.allocate((*self.batch, width), out, dtype)
         shape = (*self.batch[: self.axis], width, *self.batch[self.axis :])
         result, view = self.allocate(shape, out, dtype)
         return result, axis_last(view, self.axis)
@@ -115,12 +128,12 @@ def sparse_rows(matrix: Any, axis: int, device: Device) -> SparseRows:
     if matrix.ndim > 2:
         raise ValueError(f"sparse input must have one or two dimensions, got shape {matrix.shape}")
     csr = (matrix.reshape(1, -1) if matrix.ndim == 1 else matrix if axis else matrix.T).tocsr()
-    parts = [device.xp.ascontiguousarray(part) for part in (csr.data, csr.indices, csr.indptr)]
-    data, indices, indptr = parts
+    data, indices, indptr = map(device.xp.ascontiguousarray, (csr.data, csr.indices, csr.indptr))
     if indptr.dtype != indices.dtype:
         indices, indptr = indices.astype(np.int64), indptr.astype(np.int64)
-    # SciPy builds a matrix from any indices. Looking at CuPy's would wait for the GPU.
-    if device.limits is None and indices.size and not 0 <= indices.min() <= indices.max() < csr.shape[1]:
+    # SciPy builds a matrix from any indices, and a negative one reads as huge.
+    # Looking at CuPy's would wait for the GPU.
+    if device.limits is None and indices.size and indices.view(f"u{indices.itemsize}").max() >= csr.shape[1]:
         raise ValueError(f"sparse input of shape {matrix.shape} holds an index outside that shape")
     return SparseRows(data, indices, indptr, csr.shape[1])
 

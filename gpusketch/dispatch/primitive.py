@@ -16,7 +16,7 @@ from gpusketch.dispatch.staging import Intake, Staging, dense_on_host
 from gpusketch_kernels.dtypes import FLOAT64
 from gpusketch_kernels.plan import Array, Device, Launch, Layout, Limits, Plan, Run, row_tiles
 from gpusketch_kernels.sparse import SparseRows
-from gpusketch_kernels.tables import Tables
+from gpusketch_kernels.tables import NO_TABLES, Tables
 
 # The reference is slow, so of very wide rows it sees only the last.
 CHECKED_ROWS, MAX_CHECKED_VALUES = 4, 1 << 21
@@ -169,11 +169,11 @@ class Densify(Primitive):
         return Magnitudes(row_norms(inputs[0])[None])
 
 
-_densify, _NO_TABLES = Densify(), Tables()
+_densify = Densify()
 
 
 def _write_dense(device: Device, x: SparseRows, out: Array) -> None:
-    _densify(device, _NO_TABLES, [x], out)
+    _densify(device, NO_TABLES, [x], out)
 
 
 def dense_copy(device: Device, x: Array, dtype: np.dtype) -> Array:

@@ -7,7 +7,7 @@ from typing import Any, ParamSpec, TypeVar
 import nvtx
 
 DOMAIN = "gpusketch"
-# Without a profiler, nvtx hands out a dummy, and there is no one to spell out shapes for.
+# Without a profiler, nvtx hands out a dummy, whose ranges go nowhere.
 is_watched = type(nvtx.get_domain(DOMAIN)) is nvtx.Domain
 
 Arguments = ParamSpec("Arguments")
@@ -20,7 +20,9 @@ def _with_shapes(name: str, arguments: Iterable[Any]) -> str:
 
 
 def in_range(name: str, arrays: Iterable[Any], function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
-    nvtx.push_range(_with_shapes(name, arrays) if is_watched else name, domain=DOMAIN)
+    if not is_watched:
+        return function(*args, **kwargs)
+    nvtx.push_range(_with_shapes(name, arrays), domain=DOMAIN)
     try:
         return function(*args, **kwargs)
     finally:
@@ -34,6 +36,8 @@ def traced(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
 
     @wraps(function)
     def entry(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        if not is_watched:
+            return function(*args, **kwargs)
         return in_range(
             type(args[0]).__name__ + suffix if is_method else function.__name__, args, function, *args, **kwargs
         )

@@ -35,7 +35,7 @@ def _routing(function: Callable[Arguments, Result], name: str, to_torch: bool) -
     @wraps(function)
     def entry(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         if to_torch and "torch" in sys.modules and _holds("torch", "Tensor", args, kwargs):
-            from gpusketch.torch import functional
+            import gpusketch.torch.functional as functional
 
             if functional.is_recorded(name, args, kwargs):
                 return getattr(functional, name)(*args, **kwargs)

@@ -69,7 +69,7 @@ class Staging:
     @classmethod
     def needed(cls, intake: Intake, layout: Layout, inputs: Sequence[Array], out: Array) -> "Staging | None":
         real = layout.real
-        is_dense = all(index is None for index in layout.index_types)
+        is_dense = not layout.has_sparse
         source = layout.source if intake.reads_16_bits and is_dense and real != FLOAT64 else real
         # Only a GPU's dense kernels narrow float64 as they write it.
         writes_narrow = intake.writes_16_bits and is_dense and (real != FLOAT64 or "A" in intake.orders)

@@ -14,6 +14,8 @@ from gpusketch_kernels.plan import Array, row_tiles
 from gpusketch_kernels.sparse import SparseRows
 from gpusketch_kernels.tables import EntryWeights
 
+SUMMED_RUN = 1 << 12
+
 
 class Totals(NamedTuple):
     """The columns of `entry_sums`, over all rows."""
@@ -23,6 +25,10 @@ class Totals(NamedTuple):
     capped: float = 0.0
     nonzeros: float = 0.0
     largest: float = 0.0
+
+    @classmethod
+    def of(cls, by_row: np.ndarray) -> "Totals":
+        return cls._make([*by_row[:, :4].sum(axis=0, dtype=float).tolist(), float(by_row[:, 4].max())])
 
     def merged(self, *others: "Totals") -> "Totals":
         *sums, largest = zip(self, *others, strict=True)
@@ -50,19 +56,23 @@ class Entries:
     def require_finite(self) -> None:
         self.matrix.require_finite(self.first_row)
 
+    def _regrouped(self) -> list[Array]:
+        """All entries, in rows of a length that suits the kernels if that takes no copy. Sums need no positions."""
+        x = self.matrix.rows
+        if not all(self.shape):
+            return []
+        x = x.trimmed().data if isinstance(x, SparseRows) else x.T if x.flags.f_contiguous else x
+        if not x.flags.c_contiguous:
+            return [x]
+        flat, whole = x.reshape(1, -1), x.size // SUMMED_RUN * SUMMED_RUN
+        return [part for part in (flat[:, :whole].reshape(-1, SUMMED_RUN), flat[:, whole:]) if part.size]
+
     def totals(self, weights: EntryWeights) -> Totals:
         device, totals = self.device, Totals()
-        for tile in row_tiles(self.shape[0] * bool(self.shape[1]), 64, device.workspace_bytes):
-            entry_sums(
-                device,
-                weights,
-                [self.matrix.rows[tile]],
-                by_row := device.empty((tile.stop - tile.start, 5), self.dtype),
-            )
-            on_host = device.download(by_row)
-            totals = totals.merged(
-                Totals._make([*on_host[:, :4].sum(axis=0, dtype=float).tolist(), float(on_host[:, 4].max())])
-            )
+        for x in self._regrouped():
+            for tile in row_tiles(x.shape[0], 64, device.workspace_bytes):
+                entry_sums(device, weights, [x[tile]], by_row := device.empty((tile.stop - tile.start, 5), self.dtype))
+                totals = totals.merged(Totals.of(device.download(by_row)))
         return totals
 
     def sample(self, weights: EntryWeights) -> SparseRows:

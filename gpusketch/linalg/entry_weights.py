@@ -11,6 +11,15 @@ from gpusketch_kernels.tables import EntryWeights
 
 DENSITY_TOLERANCE = 0.002
 MAX_PASSES = 200
+UNSCALED = EntryWeights()
+
+
+def scale_for(largest: float, dtype: np.dtype) -> float:
+    """1, unless the squares of entries of this size would leave the type's range."""
+    exponent, limits = math.frexp(largest)[1], np.finfo(dtype)
+    return (
+        1.0 if abs(exponent) <= limits.maxexp // 4 else 2.0 ** -max(limits.minexp + 2, min(exponent, limits.maxexp - 4))
+    )
 
 
 @dataclass(frozen=True)
@@ -24,13 +33,11 @@ class Distribution:
     @classmethod
     def of(cls, entries: Entries, mix: float) -> "Distribution":
         """One pass, or two for entries so large or small that their squares leave the type's range."""
-        totals, scale, limits = entries.totals(EntryWeights()), 1.0, np.finfo(entries.dtype)
+        totals = entries.totals(UNSCALED)
         if totals.capped:
             entries.require_finite()
-        if abs(exponent := math.frexp(totals.largest)[1]) > limits.maxexp // 4:
-            scale = 2.0 ** -max(limits.minexp + 2, min(exponent, limits.maxexp - 4))
-            totals = entries.totals(EntryWeights(scale))
-        return cls(entries, mix, scale, totals)
+        scale = scale_for(totals.largest, entries.dtype)
+        return cls(entries, mix, scale, totals if scale == 1 else entries.totals(EntryWeights(scale)))
 
     @property
     def frobenius_norm(self) -> float:

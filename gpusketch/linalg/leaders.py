@@ -4,27 +4,43 @@ import numpy as np
 
 from gpusketch_kernels.plan import Array, Device
 
+FEWEST_GROUPS = 2048
+
 
 class Leaders:
     def __init__(self, device: Device, k: int, real: np.dtype) -> None:
         self.xp, self.k, self.bar = device.xp, k, -np.inf
         """Only a score above the bar can still get in."""
-        self._parts = [(*(self.xp.zeros(0, np.int64),) * 2, *(self.xp.zeros(0, real),) * 2)]
+        places, values = self.xp.empty(0, np.int64), self.xp.empty(0, real)
+        self._parts = [(places, places, values, values)]
 
     def offer(self, rows: Array, columns: Array, values: Array, scores: Array) -> None:
         self._parts.append((rows, columns, values, scores))
         if sum(len(part[0]) for part in self._parts) >= (self.k if self.bar == -np.inf else 2 * self.k):
             self.best()
 
-    def offer_tile(self, scores: Array, top: int, left: int) -> None:
-        flat, xp = scores.ravel(), self.xp
-        places = xp.flatnonzero(flat > self.bar) if self.bar > -np.inf else xp.arange(len(flat))
-        if len(places) > 4 * self.k:
-            places = xp.sort(places[xp.argpartition(-flat[places], self.k)[: self.k]])
-        self.offer(top + places // scores.shape[1], left + places % scores.shape[1], flat[places], flat[places])
+    def offer_tile(self, scores: Array, top: int, left: int) -> bool:
+        """False, with nothing taken, if a score is NaN or infinitely large."""
+        flat, xp, k = scores.ravel(), self.xp, self.k
+        # The best of each of several groups: the k-th of those is a bar that k scores reach, for one quick pass.
+        groups = max(FEWEST_GROUPS, 4 * k)
+        whole = len(flat) // groups * groups
+        peaks = xp.concatenate([flat[:whole].reshape(-1, groups).max(axis=0), flat[whole:]]) if whole > groups else flat
+        if not (highest := float(peaks.max())) < np.inf:
+            return False
+        if highest > self.bar:
+            reached = float(xp.partition(peaks, len(peaks) - k)[-k]) if len(peaks) > k else -np.inf
+            places = xp.flatnonzero(flat > self.bar if self.bar >= reached > -np.inf else flat >= reached)
+            if len(places) > 4 * k:  # there are many ties
+                places = xp.sort(places[xp.argpartition(-flat[places], k)[:k]])
+            values = flat[places]
+            self.offer(top + places // scores.shape[1], left + places % scores.shape[1], values, values)
+        return True
 
     def best(self) -> tuple[Array, Array, Array]:
         """Rows, columns and values, best first."""
+        if len(self._parts) == 1:  # it is in order already
+            return self._parts[0][:3]
         merged = [self.xp.concatenate(own) for own in zip(*self._parts, strict=True)]
         order = self.xp.argsort(-merged[3], kind="stable")[: self.k]
         rows, columns, values, scores = (own[order] for own in merged)

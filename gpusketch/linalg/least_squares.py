@@ -3,8 +3,11 @@
 The singular vectors of a sketch of A give a basis N in which ``A N`` is nearly orthonormal. Conjugate gradients on its
 normal equations then gain most of a digit for each pass over A, whatever the condition number. They restart from the
 true residual, which is what brings the accuracy of a direct solver (Epperly, Meier and Nakatsukasa, 2024).
+
+If A is narrow or nearly square, and well conditioned, its own Gram matrix is a cheaper preconditioner.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -26,6 +29,9 @@ EPSILON = float(np.finfo(float).eps)
 STACKED_SKETCHES = 4
 LEAST_ROWS_PER_COLUMN, LEAST_ENTRIES = 24, 1 << 18
 MAX_ATTEMPTS, MAX_RESTARTS, MAX_STEPS = 3, 6, 200
+# The normal equations are tried up to this width: where A is not tall enough for a sketch, and where it is.
+MOST_GRAM_COLUMNS = 8192, 256
+LEAST_GRAM_TERMS, MOST_GRAM_CONDITION = 1 << 15, 1e10
 
 
 class _Problem:
@@ -121,6 +127,39 @@ class _Problem:
             squares[own] = new_squares
         return None
 
+    def solve_normal_equations(self) -> np.ndarray | None:
+        """With corrections from the true residual. None unless A is so well conditioned that those converge at once."""
+        xp, n = self.device.xp, self.a.shape[1]
+        gram, right = xp.zeros((n, n)), xp.zeros((n, self.b.shape[1]))
+        for tile in row_tiles(self.a.shape[0], 8 * n, max(self.device.tile_bytes_for_reuse, 32 * n * n)):
+            part = self.a.tile(tile, FLOAT64)
+            gram += part.T @ part
+            right += part.T @ as_dense(self.device, self.b.rows[tile], FLOAT64)
+        gram, right = self.device.download(gram), self.device.download(right)
+        sizes = np.abs(right).max(axis=0)
+        if not (1e-100 < (norm := np.linalg.norm(gram, 1)) < 1e100 and 1e-100 < sizes.min() <= sizes.max() < 1e100):
+            return None
+        try:
+            inverse = np.linalg.inv(gram)
+        except np.linalg.LinAlgError:
+            return None
+        if not (condition := norm * np.linalg.norm(inverse, 1)) < MOST_GRAM_CONDITION:
+            return None
+        x = inverse @ right
+        for _ in range(1 if condition < 1e6 else 3):  # each gains a factor of about condition · ε
+            x += inverse @ self.gradient(x, (1.0, np.ones(x.shape[1])))[0]
+        return x
+
+    def solutions(self, seed: int) -> Iterator[np.ndarray | None]:
+        """The ways that beat the direct solver, cheapest first."""
+        (rows, n), targets = self.a.shape, self.b.shape[1]
+        can_sketch = rows >= LEAST_ROWS_PER_COLUMN * (n + targets) and rows * n >= LEAST_ENTRIES
+        suits_gram = targets <= n <= min(rows, MOST_GRAM_COLUMNS[can_sketch]) and rows * n * n >= LEAST_GRAM_TERMS
+        if targets and suits_gram and not self.a.is_sparse:
+            yield self.solve_normal_equations()
+        for attempt in range(MAX_ATTEMPTS if can_sketch else 0):
+            yield self.solve(seed, attempt)
+
     def solve_directly(self) -> Array:
         if (size := self.a.shape[0] * self.a.shape[1]) > MAX_DENSE_ENTRIES and self.a.is_sparse:
             raise ValueError(f"A of shape {self.a.shape} is not tall enough to sketch, and too large to make dense")
@@ -161,10 +200,8 @@ def lstsq(A: Any, b: Any, *, seed: int | None = None) -> Any:
         if given.ndim not in (1, 2) or given.shape[0] != a.shape[0]:
             raise ValueError(f"b must have shape ({a.shape[0]},) or ({a.shape[0]}, k), got {given.shape}")
         targets = Matrix.of(kind_of(given), "b", given.reshape(-1, 1) if given.ndim == 1 else given)
-        problem, (rows, n), x = _Problem(a, targets), a.shape, None
-        if rows >= LEAST_ROWS_PER_COLUMN * (n + targets.shape[1]) and rows * n >= LEAST_ENTRIES:
-            attempts = (problem.solve(seed, attempt) for attempt in range(MAX_ATTEMPTS))
-            x = next((own for own in attempts if own is not None), None)
+        problem = _Problem(a, targets)
+        x = next((own for own in problem.solutions(seed) if own is not None), None)
         x = (problem.solve_directly() if x is None else kind.device.xp.asarray(x)).astype(
             accumulator(a.real, targets.real)
         )

@@ -9,7 +9,7 @@ import numpy as np
 from gpusketch.dispatch.arrays import Kind
 from gpusketch.dispatch.finite import require_finite
 from gpusketch.dispatch.operands import float_type, sparse_rows
-from gpusketch.dispatch.primitive import as_dense
+from gpusketch.dispatch.primitive import as_dense, dense_copy
 from gpusketch_kernels.dtypes import accumulator
 from gpusketch_kernels.plan import Array, Device
 from gpusketch_kernels.sparse import canonical, is_sparse
@@ -86,5 +86,6 @@ def require_product(a: Matrix, b: Matrix) -> None:
         raise ValueError(f"{a.name} has {a.shape[1]} columns, so {b.name} must have as many rows, got shape {b.shape}")
 
 
-def dense(product: Any) -> Array:
-    return product.toarray() if is_sparse(product) else product
+def dense(device: Device, product: Any) -> Array:
+    """CuPy's `toarray` would first copy and sort the entries."""
+    return dense_copy(device, sparse_rows(product, 1, device), product.dtype) if is_sparse(product) else product

@@ -8,15 +8,14 @@ from gpusketch.arguments import whole_number
 from gpusketch.dispatch.operands import shared_kind, sparse_rows
 from gpusketch.dispatch.primitives.entries import entry_sums
 from gpusketch.dispatch.ranges import traced
-from gpusketch.linalg.entries import Entries
-from gpusketch.linalg.entry_weights import Distribution
+from gpusketch.linalg.entry_weights import UNSCALED, scale_for
 from gpusketch.linalg.leaders import Leaders
 from gpusketch.linalg.matrix import Matrix, dense, require_finite_result, require_product
 from gpusketch.sketches.base import Sketch
 from gpusketch.sketches.streams import Family, Role, Stream, resolve_seed
 from gpusketch_kernels.dtypes import accumulator
 from gpusketch_kernels.plan import Array, row_tiles
-from gpusketch_kernels.sparse import is_sparse
+from gpusketch_kernels.sparse import SparseRows, is_sparse
 from gpusketch_kernels.tables import EntryWeights
 
 MAX_PAIRS = 1 << 27
@@ -32,11 +31,9 @@ def _largest_products(x: Matrix, y: Matrix, k: int, real: np.dtype) -> tuple[Arr
     for rows in row_tiles(x.shape[0], 1, heights[0]):
         left = x.tile(rows, real)
         for columns in row_tiles(y.shape[0], 1, heights[1]):
-            scores = dense(left @ y.tile(columns, real).T)
-            if not (highest := float(scores.max())) < np.inf:
+            scores = dense(device, left @ y.tile(columns, real).T)
+            if not leaders.offer_tile(scores, rows.start, columns.start):
                 require_finite_result(scores, x, y)
-            if highest > leaders.bar:
-                leaders.offer_tile(scores, rows.start, columns.start)
     return leaders.best()
 
 
@@ -79,7 +76,8 @@ def top_inner_products(X: Any, Y: Any, k: int, *, sketch: Sketch | None = None) 
         if sketch is not None and not (isinstance(sketch, Sketch) and sketch.dims == x.shape[1:]):
             raise TypeError(f"sketch must be a sketch with one factor of width {x.shape[1]}, got {sketch!r}")
         x.require_finite()
-        y.require_finite()
+        if Y is not X:
+            y.require_finite()
         real = accumulator(x.real, y.real)
         if sketch is None:
             best = _largest_products(x, y, k, real)
@@ -94,12 +92,16 @@ def top_inner_products(X: Any, Y: Any, k: int, *, sketch: Sketch | None = None) 
     return i, j, values
 
 
-def _relative_row_norms(matrix: Matrix) -> np.ndarray:
-    sums = matrix.device.xp.zeros((matrix.shape[0], 5), matrix.real)
-    if matrix.shape[1]:
-        entry_sums(matrix.device, EntryWeights(Distribution.of(Entries(matrix), 1).scale), [matrix.rows], sums)
-    on_host = matrix.device.download(sums).astype(float)
-    return np.maximum(np.sqrt(on_host[:, 1]), on_host[:, 0] / max(matrix.shape[1], 1))  # squares may underflow
+def _relative_row_norms(matrix: Matrix, weights: EntryWeights = UNSCALED) -> np.ndarray:
+    if not all(matrix.shape):
+        return np.zeros(matrix.shape[0])
+    entry_sums(matrix.device, weights, [matrix.rows], sums := matrix.device.empty((matrix.shape[0], 5), matrix.real))
+    linear, squares, capped, _, largest = matrix.device.download(sums).T
+    if capped.any():
+        matrix.require_finite()
+    if weights is UNSCALED and (scale := scale_for(float(largest.max()), matrix.real)) != 1:
+        return _relative_row_norms(matrix, EntryWeights(scale))
+    return np.maximum(np.sqrt(squares), linear / matrix.shape[1], dtype=float)  # squares may underflow
 
 
 @traced
@@ -120,14 +122,20 @@ def sampled_matmul(A: Any, B: Any, n_draws: int, *, seed: int | None = None) -> 
         real, sizes = accumulator(a.real, b.real), _relative_row_norms(a.T) * _relative_row_norms(b)
         chances = np.minimum(1, min(n_draws, 1e300) * (sizes / (sizes.sum() or 1)))
         kept = np.flatnonzero(Stream(seed, Family.SAMPLED, 0, Role.PICKS).uniforms(len(sizes)) < chances)
-        product = None
+        if not (len(kept) and b.shape[1]):  # CuPy's sparse products cannot take an empty matrix
+            shape = a.shape[0], b.shape[1]
+            return (
+                kind.csr(SparseRows.empty(shape, real, xp))
+                if a.is_sparse and b.is_sparse
+                else kind.adopt(xp.zeros(shape, real))
+            )
+        product: Any = None
         row_bytes = sum(own.shape[1] for own in (a.T, b) if not own.is_sparse) * real.itemsize
-        for run in row_tiles(len(kept), row_bytes, 4 * kind.device.workspace_bytes) or [slice(0)]:
+        for run in row_tiles(len(kept), row_bytes, 4 * kind.device.workspace_bytes):
             terms, weights = xp.asarray(kept[run]), xp.asarray((1 / chances[kept[run]]).astype(real))[:, None]
             right = b.tile(terms, real)
             part = a.T.tile(terms, real).T @ (right.multiply(weights).tocsr() if b.is_sparse else right * weights)
             product = part if product is None else product + part
-        assert product is not None
         if not is_sparse(product):
             require_finite_result(product, a, b)
             return kind.adopt(product)

@@ -30,3 +30,7 @@ def fourier(tables: Any, x: Any, terms: Any, xp: Any) -> Any:
     if tables.m % 2:
         z[:, -2] += z[:, -1]
     return z[:, : tables.m]
+
+
+def outer_product(a: Any, b: Any) -> Any:
+    return (a[:, :, None] * b[:, None, :]).reshape(a.shape[0], a.shape[1] * b.shape[1])

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from itertools import count
 from math import prod
 from typing import Any, ClassVar, NoReturn, Self
@@ -11,11 +12,11 @@ import numpy as np
 
 from gpusketch import shapes
 from gpusketch.arguments import whole_number
-from gpusketch.dispatch.batches import matrices
+from gpusketch.dispatch.batches import over_batch
 from gpusketch.dispatch.operands import Operands, shared_kind
 from gpusketch.dispatch.ranges import traced
 from gpusketch.dispatch.routes import routed
-from gpusketch.sketches.gradients import pull_back_sums_by_rows, pull_back_tensors_by_slices
+from gpusketch.sketches.gradients import pull_back_rows_of, pull_back_sums_by_rows, pull_back_tensors_by_slices
 from gpusketch.sketches.multilinear import MultilinearMap
 from gpusketch.sketches.streams import resolve_seed
 from gpusketch.sketches.sums import (
@@ -176,9 +177,8 @@ class Sketch(MultilinearMap):
             result, target = operands.output(self.m, out, dtype)
             if sketch is None:
                 target.fill(0)
-                return result
-            for inputs, written in matrices(kind.device, operands.inputs, target):
-                sketch.sketch_rows(kind.device, inputs, written)
+            else:
+                over_batch(sketch.sketch_rows, kind.device, operands.inputs, target)
         return result
 
     @routed
@@ -231,8 +231,7 @@ class Sketch(MultilinearMap):
             operands = Operands(kind, [z], axis)
             operands.require_widths((self.m,))
             result, target = operands.output(self.dims[0], out, dtype)
-            for (rows,), written in matrices(kind.device, operands.inputs, target):
-                self.pull_back_rows(kind.device, 0, [], rows, written)
+            over_batch(partial(pull_back_rows_of, self, 0), kind.device, operands.inputs, target)
         return result
 
     @traced

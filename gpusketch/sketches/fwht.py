@@ -1,9 +1,10 @@
 """The fast Walsh-Hadamard transform."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from gpusketch.dispatch.batches import matrices
+from gpusketch.dispatch.batches import over_batch
 from gpusketch.dispatch.operands import Operands, shared_kind
 from gpusketch.dispatch.primitives.hadamard import transform
 from gpusketch.dispatch.ranges import traced
@@ -16,8 +17,8 @@ MAX_LENGTH = 1 << 28
 _tables_of = cache(TransformTables)
 
 
-def transform_rows(device: Device, x: Array, out: Array) -> None:
-    transform(device, _tables_of(x.shape[1]), [x], out)
+def transform_rows(device: Device, inputs: Sequence[Array], out: Array) -> None:
+    transform(device, _tables_of(out.shape[1]), inputs, out)
 
 
 def require_length(length: int, axis: int) -> None:
@@ -39,9 +40,8 @@ def fwht(x: Any, axis: int = -1, *, out: Any = None, dtype: Any = None) -> Any:
     kind = shared_kind([x])
     with kind.activate():
         operands = Operands(kind, [x], axis)
-        length = operands.inputs[0].shape[-1]
+        length = operands.widths[0]
         require_length(length, axis)
         result, target = operands.output(length, out, dtype)
-        for (rows,), written in matrices(kind.device, operands.inputs, target):
-            transform_rows(kind.device, rows, written)
+        over_batch(transform_rows, kind.device, operands.inputs, target)
     return result

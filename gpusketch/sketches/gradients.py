@@ -1,12 +1,13 @@
 """Derivatives. ``⟨S(x_1, …, x_p), z⟩`` is linear in each slot, so each one leaves a slot open and fills the rest."""
 
 from collections.abc import Sequence
+from functools import partial
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from gpusketch.dispatch.batches import matrices, take
+from gpusketch.dispatch.batches import each_once, over_batch, take
 from gpusketch.dispatch.operands import float_type, shared_kind
 from gpusketch.dispatch.primitive import as_dense
 from gpusketch.dispatch.ranges import traced
@@ -14,6 +15,8 @@ from gpusketch.sketches.multilinear import MultilinearMap
 from gpusketch.sketches.sums import unit_rows
 from gpusketch_kernels.dtypes import accumulator
 from gpusketch_kernels.plan import Array, Device, row_tiles
+
+FEW_ROWS = 16
 
 
 @traced
@@ -27,12 +30,11 @@ def pull_back(
     kind = shared_kind(arrays)
     with kind.activate(), np.errstate(over="ignore", invalid="ignore"):
         result, device = kind.empty(shape, dtype), kind.device
-        (*others, z), out = map(kind.view, arrays), kind.view(result)
+        (*others, z), out = each_once(kind.view, arrays), kind.view(result)
         if not out.size:
             return result
         if form == "rows":
-            for (*rows, gradient), written in matrices(device, [*others, z], out):
-                sketch.pull_back_rows(device, slot, rows, gradient, written)
+            over_batch(partial(pull_back_rows_of, sketch, slot), device, [*others, z], out)
         elif form == "summed":
             items = [x.reshape(-1, *x.shape[-2:]) for x in (*others, out)]
             sketch.pull_back_sums(device, slot, items[:-1], z.reshape(-1, sketch.m), items[-1])
@@ -41,12 +43,18 @@ def pull_back(
     return result
 
 
+def pull_back_rows_of(sketch: MultilinearMap, slot: int, device: Device, inputs: Sequence[Array], out: Array) -> None:
+    """The last input is the result's gradient."""
+    sketch.pull_back_rows(device, slot, inputs[:-1], inputs[-1], out)
+
+
 def pull_back_sums_by_rows(
     sketch: MultilinearMap, device: Device, slot: int, others: Sequence[Array], z: Array, out: Array
 ) -> None:
-    for item in range(out.shape[0]):
-        repeated = device.xp.broadcast_to(z[item], (out.shape[1], sketch.m))
-        sketch.pull_back_rows(device, slot, take(others, item), repeated, out[item])
+    repeated = device.xp.broadcast_to(z[:, None], (*out.shape[:2], sketch.m))
+    # Taking several items at once copies their gradient for each row, which pays only if the rows are few.
+    for index in [slice(None)] if out.shape[1] < FEW_ROWS else range(out.shape[0]):
+        over_batch(partial(pull_back_rows_of, sketch, slot), device, take([*others, repeated], index), out[index])
 
 
 def pull_back_tensors_by_slices(sketch: MultilinearMap, device: Device, z: Array, out: Array) -> None:

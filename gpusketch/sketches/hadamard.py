@@ -14,10 +14,10 @@ from gpusketch.dispatch.primitive import as_dense
 from gpusketch.dispatch.primitives.hadamard import hadamard_product, hadamard_pull_back
 from gpusketch.dispatch.primitives.hashing import count_sketch
 from gpusketch.dispatch.staging import on_device
+from gpusketch.reference.features import outer_product
 from gpusketch.sketches.base import Sketch, checked_table
 from gpusketch.sketches.dealing import deal_rows
 from gpusketch.sketches.fwht import transform_rows
-from gpusketch.sketches.kronecker import row_wise_kronecker
 from gpusketch.sketches.streams import Family, Role, Stream
 from gpusketch_kernels.costs import STREAMED_VALUE, hadamard_cost
 from gpusketch_kernels.dtypes import accumulator, complex_of
@@ -115,7 +115,7 @@ class TensorSRHT(Sketch):
         for diagonal, picks in zip(self._diagonals(), own.picks, strict=True):
             is_odd = np.bitwise_count(picks[:, None] & np.arange(len(diagonal), dtype=np.int32)) & 1
             factors.append(np.where(is_odd, -diagonal, diagonal))
-        matrix = own.scale * reduce(row_wise_kronecker, factors)
+        matrix = own.scale * reduce(outer_product, factors)
         if own.planes == 1:
             return matrix
         return np.stack([matrix.real, matrix.imag], axis=1).reshape(-1, matrix.shape[1])[: self.m]
@@ -202,7 +202,7 @@ def _pull_back_in_steps(device: Device, tables: PullBackTables, others: Sequence
         numbers *= product.view(numbers.dtype)
     folded, spread = (device.empty((n_rows * planes, length), real) for _ in range(2))
     count_sketch(device, tables.folding, [samples], folded.reshape(n_rows, -1))
-    transform_rows(device, folded, spread)
+    transform_rows(device, [folded], spread)
     weight = length**0.5 * (1 if others else tables.others.scale)
     diagonal = on_device(
         device, tables, real, lambda: (tables.signs * weight * np.array([[1], [-1]])[:planes]).astype(real)

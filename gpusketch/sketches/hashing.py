@@ -13,11 +13,16 @@ from gpusketch.dispatch.operands import float_type
 from gpusketch.dispatch.primitive import dense_copy
 from gpusketch.dispatch.primitives.features import monomials
 from gpusketch.dispatch.primitives.hashing import count_sketch, tensor_sketch
-from gpusketch.dispatch.primitives.pooling import has_pooling_kernels, pooled_tensor_sketch, tensor_sketch_pull_back
+from gpusketch.dispatch.primitives.pooling import (
+    has_pooling_kernels,
+    pooled_tensor_sketch,
+    pools_positions,
+    tensor_sketch_pull_back,
+)
 from gpusketch.dispatch.staging import on_device, with_data_type
 from gpusketch.sketches.base import Sketch, checked_table
 from gpusketch.sketches.streams import Family, Role, Stream
-from gpusketch.sketches.sums import blocks_of
+from gpusketch.sketches.sums import SHORTEST_RUN, blocks_of
 from gpusketch_kernels.costs import SCATTERED_TERM, convolution_cost, most_expanded_terms
 from gpusketch_kernels.dtypes import accumulator
 from gpusketch_kernels.plan import Array, Device, row_tiles
@@ -63,6 +68,7 @@ class TensorSketch(Sketch):
 
     family: ClassVar[Family] = Family.TENSOR_SKETCH
     max_total_width = 2**31 - 1
+    skips_zeros = True
     kernel_tables: HashTables
 
     def __init__(self, dims: Sequence[int], m: int, seed: int | None = None) -> None:
@@ -120,8 +126,10 @@ class TensorSketch(Sketch):
         rows, columns, values = with_data_type(matrix, real).coordinates(device.xp)
         (row_buckets, row_signs), (column_buckets, column_signs) = (self._hashes_on(device, k) for k in range(2))
         buckets = (row_buckets[rows] + column_buckets[columns]) % self.m
-        terms = SparseRows.single(values * row_signs[rows] * column_signs[columns], buckets, self.m, device.xp)
-        device.copy(out, dense_copy(device, terms, real))
+        terms = SparseRows.in_runs(
+            values * row_signs[rows] * column_signs[columns], buckets, self.m, max(SHORTEST_RUN, self.m), device.xp
+        )
+        device.copy(out[0], dense_copy(device, terms, real).sum(axis=0))
 
     def _dense(self) -> np.ndarray:
         flat, matrix = self.kernel_tables.flattened, np.zeros((self.m, prod(self.dims)))
@@ -130,7 +138,7 @@ class TensorSketch(Sketch):
 
     def sum_rows(self, device: Device, block: Sequence[Array], weights: Array | None, real: np.dtype) -> Array:
         is_expanded = prod(self.dims) <= most_expanded_terms(self.m, len(self.dims))
-        if is_expanded or not has_pooling_kernels(device, self.kernel_tables):
+        if is_expanded or not pools_positions(device, self.kernel_tables, block[0].shape[1]):
             return super().sum_rows(device, block, weights, real)
         rows, sums = each_once(partial(_item_rows, device), block), device.empty((len(block[0]), self.m), real)
         if weights is not None:
@@ -154,14 +162,14 @@ class TensorSketch(Sketch):
             return
         for tile in row_tiles(out.shape[0], len(self.dims) * self.m * real.itemsize, device.workspace_bytes):
             inputs = take([*others, z], tile)
-            if has_pooling_kernels(device, self.kernel_tables):
+            if has_pooling_kernels(device, self.kernel_tables, tile.stop - tile.start):
                 tensor_sketch_pull_back(device, tables, inputs, out[tile])
             else:
                 tensor_sketch(device, tables.with_gradient, inputs, correlation := device.empty(inputs[-1].shape, real))
                 monomials(device, tables.gather, [correlation], out[tile])
 
     def pull_back_sums(self, device: Device, slot: int, others: Sequence[Array], z: Array, out: Array) -> None:
-        if not has_pooling_kernels(device, self.kernel_tables) or not out.flags.c_contiguous:
+        if not pools_positions(device, self.kernel_tables, out.shape[1]) or not out.flags.c_contiguous:
             super().pull_back_sums(device, slot, others, z, out)
             return
         row_bytes = max(self.m, *self.dims) * accumulator(out.dtype).itemsize

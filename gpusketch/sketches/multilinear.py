@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from gpusketch_kernels.plan import Array, Device
 
 
 class MultilinearMap(ABC):
+    skips_zeros: ClassVar[bool] = False
+    """Whether the time for a sparse row follows its entries, and not its width."""
     dims: tuple[int, ...]
     m: int
     gram_rows: float

@@ -12,8 +12,8 @@ from gpusketch.dispatch.operands import float_type
 from gpusketch.dispatch.primitive import as_dense
 from gpusketch.dispatch.primitives.projection import projected_product
 from gpusketch.dispatch.staging import on_device
+from gpusketch.reference.features import outer_product
 from gpusketch.sketches.base import MAX_DENSE_ENTRIES, Sketch, checked_table
-from gpusketch.sketches.kronecker import row_wise_kronecker
 from gpusketch.sketches.streams import Family, Role, Stream
 from gpusketch_kernels.costs import MULTIPLY_ADD, STREAMED_VALUE
 from gpusketch_kernels.dtypes import FLOAT16, FLOAT32, accumulator
@@ -105,7 +105,7 @@ class TensorRandomProjection(Sketch):
 
     def _dense(self) -> np.ndarray:
         own = self.kernel_tables
-        return own.scale * reduce(row_wise_kronecker, (matrix.T.astype(float) for matrix in own.matrices))
+        return own.scale * reduce(outer_product, (matrix.T.astype(float) for matrix in own.matrices))
 
     @cached_property
     def _tables_of_others(self) -> list[ProjectionTables]:

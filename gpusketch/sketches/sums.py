@@ -1,12 +1,13 @@
 """Sums of sketches in bounded memory. By linearity, the sum can be taken before the sketch or after it."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from math import inf, prod
 from typing import Any
 
 import numpy as np
 
-from gpusketch.dispatch.batches import each_once, matrices, take, take_if_given
+from gpusketch.dispatch.batches import each_once, over_batch, take, take_if_given
 from gpusketch.dispatch.operands import float_type
 from gpusketch.dispatch.staging import with_data_type
 from gpusketch.sketches.multilinear import MultilinearMap
@@ -16,6 +17,7 @@ from gpusketch_kernels.plan import Array, Device, row_tiles
 from gpusketch_kernels.sparse import SparseRows
 
 MAX_GRAM_ENTRIES = 1 << 22
+SHORTEST_RUN = 4096
 
 
 def sum_sketches(
@@ -38,7 +40,9 @@ def sum_sketches(
         if out.ndim == 1:
             inputs, weights, out = each_once(lambda x: x[None], inputs), take_if_given(weights, None), out[None]
         route = _sum_then_sketch if n_rows >= sketch.gram_rows else _sketch_then_sum
-        for index in np.ndindex(out.shape[:-2]):
+        if out.ndim == 2:
+            route(sketch, device, inputs, weights, out, real)
+        for index in np.ndindex(out.shape[:-2]) if out.ndim > 2 else ():
             route(sketch, device, take(inputs, index), take_if_given(weights, index), out[index], real)
 
 
@@ -60,6 +64,13 @@ def blocks_of(
     batch, n_rows = shape[:2]
     for items in row_tiles(batch, n_rows * row_bytes + sum_bytes, device.workspace_bytes):
         yield items, row_tiles(n_rows, (items.stop - items.start) * row_bytes, device.workspace_bytes)
+
+
+def in_type(device: Device, block: Array, real: np.dtype) -> Array:
+    if block.dtype == real:
+        return block
+    device.copy(copy := device.xp.empty_like(block, real), block)
+    return copy
 
 
 def _add_up(part_of: Callable[[slice], Array], runs: Sequence[slice]) -> Array:
@@ -92,7 +103,7 @@ def _sum_then_sketch(
     for items, runs in blocks_of(device, inputs[0].shape, row_bytes, sum_bytes):
 
         def part_of(run: slice, items: slice = items) -> Array:
-            x, *others = each_once(lambda x: x[items, run].astype(real, copy=False), inputs)
+            x, *others = each_once(lambda x: in_type(device, x[items, run], real), inputs)
             own_weights = take_if_given(weights, (items, run))
             if not others:
                 return _weighted_sum(device, x, own_weights)
@@ -126,8 +137,7 @@ def sum_rows_after_sketching(
     sketch: MultilinearMap, device: Device, block: Sequence[Array], weights: Array | None, real: np.dtype
 ) -> Array:
     sketched = device.empty((*block[0].shape[:2], sketch.m), real)
-    for rows, written in matrices(device, block, sketched):
-        sketch.sketch_rows(device, rows, written)
+    over_batch(sketch.sketch_rows, device, block, sketched)
     return _weighted_sum(device, sketched, weights)
 
 
@@ -157,15 +167,18 @@ def _sum_sparse(
     real: np.dtype,
 ) -> None:
     if len(inputs) > 1:
-        device.copy(
-            out,
-            _sum_of_tiles(sketch, device, lambda run: take(inputs, run), inputs[0].shape[0], weights, real),
-        )
+        device.copy(out, _sum_of_tiles(sketch, device, partial(take, inputs), inputs[0].shape[0], weights, real))
         return
-    # All entries as one row, in which repeated columns add up.
-    rows, columns, values = with_data_type(inputs[0], real).coordinates(device.xp)
-    values = values if weights is None else values * weights[rows].astype(real)
-    sketch.sketch_rows(device, [SparseRows.single(values, columns, sketch.dims[0], device.xp)], out[None])
+    x = with_data_type(inputs[0], real).trimmed()
+    values = x.data if weights is None else x.data * weights[x.coordinates(device.xp)[0]].astype(real)
+    device.copy(out, sum_of_entries(sketch, device, values, x.indices))
+
+
+def sum_of_entries(sketch: MultilinearMap, device: Device, values: Array, columns: Array) -> Array:
+    """The sketch of the vector in which the values of each column add up."""
+    length = max(SHORTEST_RUN, sketch.m, 0 if sketch.skips_zeros else sketch.dims[0])
+    runs = SparseRows.in_runs(values, columns, sketch.dims[0], length, device.xp)
+    return _sum_of_tiles(sketch, device, lambda tile: [runs[tile]], runs.shape[0], None, values.dtype)
 
 
 def unit_rows(run: slice, dims: tuple[int, ...], real: np.dtype, xp: Any) -> list[SparseRows]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from gpusketch.dispatch.batches import matrices
+from gpusketch.dispatch.batches import over_batch
 from gpusketch.dispatch.operands import Operands, shared_kind
 from gpusketch.dispatch.staging import on_device
 from gpusketch.features.feature_map import FeatureMap
@@ -28,9 +28,12 @@ def fused_features(x: Tensor, tables: Tensor, m: int) -> Tensor:
     with (kind := shared_kind([x])).activate():
         operands = Operands(kind, [x])
         result, target = operands.output(m)
-        for (rows,), written in matrices(kind.device, operands.inputs, target):
-            for _unused_check in feature_map.start_writing(kind.device, rows, written, 0):
-                pass
+        over_batch(
+            lambda device, x, out: list(feature_map.start_writing(device, x[0], out, 0)),
+            kind.device,
+            operands.inputs,
+            target,
+        )
     return result
 
 

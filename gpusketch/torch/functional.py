@@ -4,38 +4,28 @@ Where these functions take a sketch, a layer will do: it has the same few attrib
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import reduce
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C._functorch import is_functorch_wrapped_tensor
-from torch.autograd.forward_ad import unpack_dual
 
 from gpusketch import shapes
-from gpusketch.torch.operators import WHOLE, Form, contract
+from gpusketch.torch.operators import WHOLE, Form, contract, has_tangents, is_differentiated, is_intercepted
 
 # Gram matrices are formed for this many entries at a time.
 GRAM_ENTRIES = 1 << 24
+# A smaller product takes less time than a call of `_SelfGram` does.
+SELF_GRAM_TERMS = 1 << 22
 
 
 def is_recorded(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """Otherwise the call goes straight to the kernels, which is several times cheaper."""
-    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() or torch.jit.is_tracing():
+    tensors = [x for x in (*args, *kwargs.values()) if isinstance(x, Tensor)]
+    if is_intercepted(tensors):
         return True
-    for x in (*args, *kwargs.values()):
-        if isinstance(x, Tensor) and (is_differentiated(x) or x.is_meta or (name == "summed" and is_autocast(x))):
-            return True
-    return False
-
-
-def is_differentiated(x: Tensor) -> bool:
-    """By autograd in either mode, or by one of `torch.func`'s transforms, among which is vmap."""
-    if x.requires_grad and torch.is_grad_enabled():
-        return True
-    if torch.compiler.is_compiling():
-        return False
-    return is_functorch_wrapped_tensor(x) or unpack_dual(x).tangent is not None
+    return any(is_differentiated(x) or (name == "summed" and is_autocast(x)) for x in tensors)
 
 
 def is_autocast(x: Tensor) -> bool:
@@ -43,11 +33,11 @@ def is_autocast(x: Tensor) -> bool:
 
 
 def without_autocast(x: Tensor) -> Any:
-    return torch.autocast("cpu" if x.is_meta else x.device.type, enabled=False)
+    return torch.autocast(x.device.type, enabled=False) if is_autocast(x) else nullcontext()
 
 
 def widened(x: Tensor) -> Tensor:
-    return x.to(torch.promote_types(result_type([x]), torch.float32))
+    return x if x.dtype == torch.float32 else x.to(torch.promote_types(result_type([x]), torch.float32))
 
 
 def result_type(tensors: Sequence[Tensor]) -> torch.dtype:
@@ -95,14 +85,19 @@ def _batch_of(arrays: Sequence[Any], widths: shapes.Shape, axis: int = -1) -> sh
     return batch
 
 
-def each_view(tensors: Sequence[Tensor], view: Callable[[Tensor], Tensor]) -> list[Tensor]:
+def each_view(tensors: Sequence[Tensor], view: Callable[[Tensor], Any]) -> list[Any]:
     """A tensor that is passed twice stays one, which is how kernels know to read it once."""
     first = view(tensors[0])
     return [first if x is tensors[0] else view(x) for x in tensors]
 
 
+def moved(x: Tensor, source: int, target: int) -> Tensor:
+    """Even a view that changes nothing is a step for autograd."""
+    return x if (source - target) % x.dim() == 0 else x.movedim(source, target)
+
+
 def axis_last(tensors: Sequence[Tensor], axis: int) -> list[Tensor]:
-    return each_view(tensors, lambda x: x.movedim(axis, -1))
+    return each_view(tensors, lambda x: moved(x, axis, -1))
 
 
 def sketch(
@@ -114,14 +109,14 @@ def sketch(
     rows = axis_last(factors, axis)
     form = _form("rows", source) if offset is None else _form("rows", source, offset, rows[0].shape[-1])
     result = contract(form, rows, len(rows), [*batch, source.m], _type_name(dtype, out))
-    return _into(out, result.movedim(-1, axis))
+    return _into(out, moved(result, -1, axis))
 
 
 def adjoint(source: Any, z: Tensor, *, axis: int = -1, out: Any = None, dtype: Any = None) -> Tensor:
     shapes.require_one_factor(source.dims)
     shape = [*_batch_of([z], (source.m,), axis), *source.dims]
     result = contract(_form("rows", source), axis_last([z], axis), 0, shape, _type_name(dtype, out))
-    return _into(out, result.movedim(-1, axis))
+    return _into(out, moved(result, -1, axis))
 
 
 def apply_tensor(source: Any, tensor: Tensor, *, out: Any = None, dtype: Any = None) -> Tensor:
@@ -132,8 +127,9 @@ def apply_tensor(source: Any, tensor: Tensor, *, out: Any = None, dtype: Any = N
 
 
 def fwht(x: Tensor, axis: int = -1, *, out: Any = None, dtype: Any = None) -> Tensor:
-    rows = x.movedim(axis, -1)
-    return _into(out, contract(Form("fwht"), [rows], 1, rows.shape, _type_name(dtype, out)).movedim(-1, axis))
+    shapes_of([x], axis)
+    rows = moved(x, axis, -1)
+    return _into(out, moved(contract(Form("fwht"), [rows], 1, rows.shape, _type_name(dtype, out)), -1, axis))
 
 
 def face_split(a: Tensor, b: Tensor, *, out: Any = None, dtype: Any = None) -> Tensor:
@@ -159,15 +155,13 @@ def summed(source: Any, *factors: Tensor, weights: Any = None, out: Any = None, 
             out, contract(_form("summed", source), [first, *others], len(factors), [*first.shape[:-2], source.m], name)
         )
     # torch's own products run on its own threads and streams, and its autograd stores only their inputs.
-    step, stacks = (
-        max(1, GRAM_ENTRIES // (source.dims[0] * source.dims[1])),
-        [x.reshape(-1, *x.shape[-2:]) for x in (first, *others)],
-    )
+    step, batch = max(1, GRAM_ENTRIES // (source.dims[0] * source.dims[1])), first.shape[:-2]
     with without_autocast(first):
-        # Even a split into one part would copy the gradient.
-        pairs = [stacks] if len(stacks[0]) <= step else zip(*(x.split(step) for x in stacks), strict=True)
-        parts = [apply_tensor(source, _gram(x, x if others[0] is first else y), dtype=name) for x, y in pairs]
-    return _into(out, (parts[0] if len(parts) == 1 else torch.cat(parts)).reshape(*first.shape[:-2], source.m))
+        if batch.numel() <= step:
+            return apply_tensor(source, _gram(first, others[0]), out=out, dtype=name)
+        runs = each_view([first, *others], lambda x: x.reshape(-1, *x.shape[-2:]).split(step))
+        parts = [apply_tensor(source, _gram(x, y), dtype=name) for x, y in zip(*runs, strict=True)]
+    return _into(out, torch.cat(parts).reshape(*batch, source.m))
 
 
 class _SelfGram(torch.autograd.Function):
@@ -189,8 +183,7 @@ class _SelfGram(torch.autograd.Function):
 
 
 def _gram(x: Tensor, y: Tensor) -> Tensor:
-    has_tangent = not torch.compiler.is_compiling() and torch.autograd.forward_ad._current_level >= 0
-    if x is y and not has_tangent:
+    if x is y and x.numel() * x.shape[-1] >= SELF_GRAM_TERMS and (torch.compiler.is_compiling() or not has_tangents()):
         return _SelfGram.apply(widened(x))
-    x, y = widened(x), widened(y)
+    x, y = each_view([x, y], widened)
     return x.mT @ y if x.dtype == y.dtype else x.double().mT @ y.double()

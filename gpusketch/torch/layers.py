@@ -13,6 +13,7 @@ from gpusketch.sketches.base import Sketch
 from gpusketch.torch import functional
 from gpusketch.torch.buffers import Source, packed, unpacked
 from gpusketch.torch.features import Steps, fused_features
+from gpusketch.torch.operators import is_differentiated
 
 # Added under both roots of `normalize`. It bounds their slopes by 1e4, and moves no value above 1e-4 by 0.01%.
 ROOT_EPSILON = 1e-8
@@ -91,7 +92,7 @@ class SketchLayer(_TableModule):
         if self._steps is None:
             return functional.sketch(self, *inputs)
         x = functional.widened(inputs[0])
-        if not functional.is_differentiated(x):
+        if not is_differentiated(x):
             return fused_features(x, self.tables, self.m)
         with functional.without_autocast(x):
             return self._steps(x, self.tables)
@@ -147,7 +148,7 @@ class CompactMultilinearPooling(_TableModule):
         if self.pool is None:
             return _normalized(functional.sketch(self, *rows, dtype=wide)).to(given).movedim(-1, self.channel_dim)
         batch = 0 if self.channel_dim % rows[0].dim() == 0 else 1
-        flat = functional.each_view(rows, lambda x: x.unsqueeze(-2).flatten(batch, -2))
+        flat = functional.each_view(rows, lambda x: x.flatten(batch, -2) if x.dim() > batch + 1 else x.unsqueeze(-2))
         z = functional.summed(self, *flat, dtype=wide)
         z = z / flat[0].shape[-2] if self.pool == "mean" else z
         z = _normalized(z) if self.normalize else z

@@ -6,10 +6,13 @@ stored but the inputs, and derivatives of any order come from the same kernels.
 """
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch._C._functorch import is_functorch_wrapped_tensor
+from torch.autograd import forward_ad
 
 from gpusketch.dispatch.batches import without
 from gpusketch.dispatch.operands import float_type, requested_type
@@ -22,6 +25,7 @@ from gpusketch.torch.buffers import unpacked
 from gpusketch_kernels.dtypes import dtype_named
 
 WHOLE = -1
+_NO_DISPATCH = Tensor.__torch_dispatch__
 
 
 class Form(NamedTuple):
@@ -47,12 +51,16 @@ def _sketch_of(form: Form, factors: int) -> Any:
     return sketch if form.offset == WHOLE else sketch.for_block(form.offset, form.width)
 
 
+@cache
+def _type_for(asked: str | None, *given: torch.dtype) -> Any:
+    return requested_type(asked) if asked else float_type(*map(dtype_named, given))
+
+
 def _result_type(operands: Sequence[Tensor], dtype: str | None) -> Any:
-    return requested_type(dtype) if dtype else float_type(*(dtype_named(x.dtype) for x in operands))
+    return _type_for(dtype, *[x.dtype for x in operands])
 
 
-@torch.library.custom_op("gpusketch::contract", mutates_args=())
-def _contract(
+def _evaluate(
     operands: list[Tensor],
     slot: int,
     shape: list[int],
@@ -73,6 +81,9 @@ def _contract(
         return pull_back(sketch, name, slot, operands, tuple(shape), result_type)
     forward = {"rows": Sketch.__call__, "summed": Sketch.summed, "tensor": Sketch.apply_tensor}[name]
     return unrouted(forward)(sketch, *operands, dtype=result_type)
+
+
+_contract = torch.library.custom_op("gpusketch::contract", _evaluate, mutates_args=())
 
 
 @_contract.register_fake
@@ -145,9 +156,50 @@ class _Contraction(torch.autograd.Function):
         return sum(contract(form, operands, slot, shape, ctx.result_type) for operands in moved)
 
 
+class _DirectContraction(torch.autograd.Function):
+    """The same again where nothing but autograd is watching, at a third of the cost of a call."""
+
+    @staticmethod
+    def forward(ctx: Any, settings: Any, *operands: Tensor) -> Tensor:
+        form, *rest = settings()
+        _Contraction.setup_context(ctx, (settings, *operands), result := _evaluate(list(operands), *rest, *form))
+        return result
+
+    backward, jvp = staticmethod(_Contraction.backward), staticmethod(_Contraction.jvp)
+
+
+def is_intercepted(tensors: Sequence[Tensor]) -> bool:
+    """Whether a compiler, a tracer, `torch.func` or a tensor without plain memory must see the registered operator."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() or torch.jit.is_tracing():
+        return True
+    for x in tensors:
+        if x.is_meta or is_functorch_wrapped_tensor(x) or type(x).__torch_dispatch__ is not _NO_DISPATCH:
+            return True
+    return False
+
+
+def is_differentiated(x: Tensor) -> bool:
+    """By autograd in either mode, or by one of `torch.func`'s transforms, among which is vmap."""
+    if x.requires_grad and torch.is_grad_enabled():
+        return True
+    if torch.compiler.is_compiling():
+        return False
+    return is_functorch_wrapped_tensor(x) or (has_tangents() and forward_ad.unpack_dual(x).tangent is not None)
+
+
+def has_tangents() -> bool:
+    return forward_ad._current_level >= 0
+
+
 def contract(form: Form, operands: Sequence[Tensor], slot: int, shape: Sequence[int], dtype: str | None) -> Tensor:
     """Slot `slot`, of this shape, from all the others in order. The last slot is the sketch's output."""
     if torch.compiler.is_compiling():
         return _contract(list(operands), slot, list(shape), dtype, *form)
+    if is_intercepted(operands) or torch._C._are_functorch_transforms_active():
+        function: Any = _Contraction
+    elif any(map(is_differentiated, operands)):
+        function = _DirectContraction
+    else:
+        return _evaluate(list(operands), slot, list(shape), dtype, *form)
     # As a function, the settings are opaque to `torch.func`, which would take their tuples apart.
-    return _Contraction.apply(lambda: (form, slot, list(shape), dtype), *operands)
+    return function.apply(lambda: (form, slot, list(shape), dtype), *operands)

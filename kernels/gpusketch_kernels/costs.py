@@ -6,12 +6,18 @@ from math import log2
 
 SCATTERED_TERM = 0.6
 """One term of a direct expansion, or one entry of a count sketch."""
+SIGNED_TERM = 0.06
+"""One entry of a sparse row in one sample of its Hadamard transform."""
 MULTIPLY_ADD = 0.02
 """Within a matrix product."""
 STREAMED_VALUE = 0.3
 """Writing a value, or reading it back to add it to a sum."""
 
 
+LIBRARY_CALL = 20_000
+"""The Python around SciPy's FFTs."""
+
+LANES = 16
 # Longer signals for a vector of rows outgrow the second-level cache several times over.
 MAX_LANE_LENGTH = 1 << 16
 
@@ -37,12 +43,14 @@ def _lane_fft_cost(length: int) -> float:
 
 
 @cache
-def lane_length(m: int, factors: int) -> int | None:
-    """The length at which the CPU's own FFT convolves, or None if SciPy's is the better."""
+def lane_length(m: int, factors: int, rows: int = LANES) -> int | None:
+    """The length at which the CPU's own FFT convolves this many rows, or None if SciPy's is the better."""
     lengths = fast_lengths()
     whole = lengths[bisect_left(lengths, min(factors * (m - 1) + 1, lengths[-1]))]
-    length = m if m in lengths else whole
-    return length if length <= MAX_LANE_LENGTH and _lane_fft_cost(length) < _library_fft_cost(m) else None
+    length, library = m if m in lengths else whole, rows * _library_fft_cost(m)
+    if rows < LANES:  # ours costs as much as for full lanes, and SciPy's takes rows singly if there are under four
+        library = library * (2 if rows < 4 else 1) + LIBRARY_CALL / (factors + 1)
+    return length if length <= MAX_LANE_LENGTH and LANES * _lane_fft_cost(length) < library else None
 
 
 @cache

@@ -20,6 +20,8 @@ def bfloat16() -> np.dtype:
 
 def dtype_named(name: Any) -> np.dtype:
     """NumPy's spellings, torch's, and "bfloat16"."""
+    if isinstance(name, np.dtype):
+        return name
     if (text := str(name).removeprefix("torch.")) == "bfloat16":
         return bfloat16()
     return np.dtype(name if text == str(name) else text)

@@ -81,6 +81,10 @@ class Layout(NamedTuple):
     """Their number, rounded up to a power of two and at most 16. Only CPU plans may depend on it."""
 
     @property
+    def has_sparse(self) -> bool:
+        return any(index is not None for index in self.index_types)
+
+    @property
     def real(self) -> np.dtype:
         return accumulator(self.source, self.target)
 
@@ -145,7 +149,9 @@ def padded(table: np.ndarray, length: int, dtype: Any = None) -> np.ndarray:
 
 def row_tiles(n_rows: int, bytes_per_row: int, budget: int) -> list[slice]:
     """Runs of rows that each fit the budget, or hold a single row."""
-    step = max(1, budget // max(bytes_per_row, 1))
+    if n_rows * bytes_per_row <= budget:
+        return [slice(0, n_rows)] if n_rows else []
+    step = max(1, budget // bytes_per_row)
     return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpusketch_kernels.plan import Array
+from gpusketch_kernels.plan import Array, ceil_div
 
 Sampler = Callable[[Array, int, Array, Array | None, Array | None], None]
 """``sample(x, first_row, ends, values, columns)``: counts each row's sample into `ends`, or given room, writes it."""
@@ -26,10 +26,10 @@ class SparseRows:
     ndim = 2
 
     @classmethod
-    def single(cls, values: Array, columns: Array, width: int, xp: Any) -> "SparseRows":
-        """One row that holds all these entries."""
-        columns = columns.astype(np.int64, copy=False)
-        return cls(values, columns, xp.arange(2) * values.shape[0], width)
+    def in_runs(cls, values: Array, columns: Array, width: int, length: int, xp: Any) -> "SparseRows":
+        """These entries, `length` to a row. A kernel gives a row to one warp or core, however long it is."""
+        ends = xp.minimum(xp.arange(max(1, ceil_div(len(values), length)) + 1) * length, len(values))
+        return cls(values, columns, ends.astype(columns.dtype), width)
 
     @classmethod
     def from_sorted(
@@ -76,8 +76,7 @@ class SparseRows:
     def coordinates(self, xp: Any) -> tuple[Array, Array, Array]:
         """Row, column and value of each entry."""
         own = self.trimmed()
-        rows = xp.searchsorted(own.indptr, xp.arange(own.data.shape[0]), side="right") - 1
-        return rows, own.indices, own.data
+        return xp.repeat(xp.arange(own.shape[0]), xp.diff(own.indptr)), own.indices, own.data
 
 
 def is_sparse(array: Any) -> bool:

@@ -24,6 +24,9 @@ class Tables:
         return type(self), tuple(getattr(self, each.name) for each in fields(self) if each.init)
 
 
+NO_TABLES = Tables()
+
+
 @dataclass(frozen=True, eq=False)
 class TransformTables(Tables):
     """The orthonormal Walsh-Hadamard transform of one length."""
@@ -117,7 +120,8 @@ class HashTables(Tables):
         """The same map as one count sketch of the whole tensor, in C order."""
         buckets, signs = self.buckets[0], self.signs[0]
         for more_buckets, more_signs in zip(self.buckets[1:], self.signs[1:], strict=True):
-            buckets = np.add.outer(buckets, more_buckets).ravel() % self.m
+            sums = np.add.outer(buckets, more_buckets).ravel().view(np.uint32)
+            buckets = np.minimum(sums, sums - np.uint32(self.m), out=sums).view(np.int32)  # mod m, without dividing
             signs = np.multiply.outer(signs, more_signs).ravel()
         return HashTables((buckets,), (signs,), self.m)
 

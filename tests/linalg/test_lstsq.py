@@ -14,6 +14,7 @@ ROWS, N = 12_000, 30
 def never_direct(monkeypatch):
     monkeypatch.setattr("gpusketch.linalg.least_squares.LEAST_ENTRIES", 0)
     monkeypatch.delattr(_Problem, "solve_directly")
+    monkeypatch.setattr(_Problem, "solve_normal_equations", lambda self: None)
 
 
 def problem(rng, condition, residual, rows=ROWS, n=N):
@@ -80,3 +81,17 @@ def test_bad_input(rows):
     a[7, 2] = np.nan
     with pytest.raises(ValueError, match="A contains NaN or infinity, first at row 7, column 2"):
         gs.lstsq(a, b)
+
+
+@pytest.mark.parametrize("shape", [(3000, 8), (90, 60)])
+@pytest.mark.parametrize("condition", [1, 3e2, 2e4, 1e7, 1e12])
+@pytest.mark.parametrize("residual", [0, 1])
+def test_the_normal_equations_lose_no_accuracy(each_device, shape, condition, residual, rng):
+    basis, turn = (
+        np.linalg.qr(rng.normal(size=(shape[0], shape[1] + 1)))[0],
+        np.linalg.qr(rng.normal(size=shape[1:] * 2))[0],
+    )
+    a, x = basis[:, 1:] * np.geomspace(1, 1 / condition, shape[1]) @ turn, rng.normal(size=shape[1])
+    b = a @ x + residual * basis[:, 0]
+    lapacks = np.linalg.norm(np.linalg.lstsq(a, b, rcond=1e-15)[0] - x)
+    assert np.linalg.norm(each_device.run(gs.lstsq, a, b) - x) <= 10 * lapacks + 1e-14

@@ -123,3 +123,28 @@ def test_enough_draws_give_the_exact_product(each_library, rng):
 def test_bad_input(call, message):
     with pytest.raises((TypeError, ValueError, IndexError), match=message):
         call(np.ones((2, 3)))
+
+
+@pytest.mark.parametrize("k", [1, 700])
+@pytest.mark.parametrize("levels", [2, 1000])
+def test_top_inner_products_among_many_ties(each_device, k, levels, rng):
+    x, y = (rng.integers(-levels, levels, (n, 2)).astype(float) for n in (150, 90))
+    i, j, values = map(each_device.get, gs.top_inner_products(each_device.put(x), each_device.put(y), k))
+    np.testing.assert_array_equal(values, np.sort(x @ y.T, axis=None)[::-1][:k])
+    np.testing.assert_array_equal(values, (x @ y.T)[i, j])
+    assert len(set(zip(i, j, strict=True))) == k
+
+
+@pytest.mark.parametrize("store", [np.asarray, scipy.sparse.csr_array])
+def test_a_sample_that_keeps_no_term_is_zero(each_device, store):
+    product = each_device.run(gs.sampled_matmul, store(np.zeros((2, 5))), store(np.ones((5, 3))), n_draws=2)
+    assert product.shape == (2, 3) and not abs(product).sum()
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("scale", [1e-30, 1, 1e30])
+def test_the_terms_kept_depend_on_neither_order_nor_scale(order, scale, rng):
+    a, b = rng.normal(size=(70, 500)), rng.normal(size=(500, 3))
+    got = gs.sampled_matmul((scale * a).astype("f4", order=order), b.astype("f4", order=order), 50, seed=0)
+    expected = scale * gs.sampled_matmul(a, b, 50, seed=0)
+    np.testing.assert_allclose(got, expected, atol=1e-5 * np.abs(expected).max())

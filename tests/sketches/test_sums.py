@@ -30,7 +30,9 @@ def test_both_routes_give_one_sum(each_device, make, gram, small_workspace, monk
     assert_close(each_device.run(sketch.summed, x, y), apply(sketch, x, y).sum(-2))
 
 
-@pytest.mark.parametrize(("n_rows", "primitive"), [(784, "count_sketch"), (1, "pooled_tensor_sketch")])
+@pytest.mark.parametrize(
+    ("n_rows", "primitive"), [(784, "count_sketch"), (1, "tensor_sketch"), (8, "pooled_tensor_sketch")]
+)
 def test_many_rows_go_through_the_gram_matrix(n_rows, primitive):
     x = np.ones((n_rows, 512), "f4")
     assert [step.primitive for step in gs.explain(gs.TensorSketch((512, 512), 8192).summed, x, x).steps] == [primitive]

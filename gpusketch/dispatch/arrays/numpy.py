@@ -1,6 +1,5 @@
 """NumPy arrays, SciPy's sparse ones, and whatever NumPy can convert."""
 
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from gpusketch_kernels.sparse import is_sparse
 class NumpyKind:
     name = "a NumPy array"
     device = CPU
-    activate = staticmethod(nullcontext)
+    activate = staticmethod(CPU.activate)
     empty = staticmethod(CPU.empty)
     csr = staticmethod(CPU.csr)
 

@@ -1,7 +1,7 @@
 """torch tensors, seen as NumPy arrays on the CPU and as CuPy arrays on a GPU. Nothing is copied."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -29,7 +29,8 @@ def _plain(tensor: torch.Tensor) -> torch.Tensor:
             "gradients do not flow through this operation: pass tensor.detach(), "
             "or for fitted features use a SketchLayer"
         )
-    return tensor.detach().resolve_conj().resolve_neg()
+    tensor = tensor.detach() if tensor.requires_grad else tensor
+    return tensor.resolve_conj().resolve_neg() if tensor.is_conj() or tensor.is_neg() else tensor
 
 
 class _TorchKind:
@@ -46,7 +47,7 @@ class _TorchKind:
 class TorchCpuKind(_TorchKind):
     name = "a torch tensor on cpu"
     device = CPU
-    activate = staticmethod(nullcontext)
+    activate = staticmethod(CPU.activate)
 
     def view(self, tensor: torch.Tensor) -> np.ndarray:
         tensor = _plain(tensor)

@@ -9,7 +9,7 @@ from gpusketch.dispatch.check import Comparison, Magnitudes
 from gpusketch.dispatch.config import current_config
 from gpusketch.dispatch.operands import float_type
 from gpusketch.dispatch.primitive import Primitive, dense_copy, is_check_due, record_check, rows_to_check
-from gpusketch.dispatch.staging import with_data_type
+from gpusketch.dispatch.staging import Intake, with_data_type
 from gpusketch.reference import entries as reference
 from gpusketch_kernels.dtypes import accumulator
 from gpusketch_kernels.plan import Array, Device, Layout, Limits, Plan, row_tiles
@@ -28,10 +28,13 @@ class EntrySums(Primitive):
     name = "entry_sums"
     takes_sparse = True
 
-    def cpu_plan(self, tables: EntryWeights, layout: Layout) -> Plan:
-        from gpusketch_kernels.cpu.entries import CpuEntrySums
+    def cpu_intake(self, tables: EntryWeights, layout: Layout) -> Intake:
+        return Intake("CF" if layout.columnar else "C", sparse=True)
 
-        return CpuEntrySums(layout.real)
+    def cpu_plan(self, tables: EntryWeights, layout: Layout) -> Plan:
+        from gpusketch_kernels.cpu.entries import CpuEntrySums, CpuEntrySumsOfColumns
+
+        return (CpuEntrySumsOfColumns if layout.columnar else CpuEntrySums)(layout.real)
 
     def gpu_plan(self, tables: EntryWeights, layout: Layout, limits: Limits, preference: str) -> Plan:
         from gpusketch_kernels.cuda.entries import CudaEntrySums

@@ -39,7 +39,7 @@ class HadamardProduct(Primitive):
     def cpu_intake(self, tables: HadamardTables, layout: Layout) -> Intake:
         from gpusketch_kernels.cpu.hadamard_lanes import CpuHadamardLanes
 
-        return Intake("CF", False, True, True) if CpuHadamardLanes.suits(tables, layout) else Intake()
+        return Intake("CF", False, True, True) if CpuHadamardLanes.suits(tables, layout) else Intake(sparse=True)
 
     def cpu_plan(self, tables: HadamardTables, layout: Layout) -> Plan:
         from gpusketch_kernels.cpu.hadamard_lanes import CpuHadamardLanes

@@ -61,7 +61,7 @@ class TensorSketch(Hashing):
     def cpu_plan(self, tables: HashTables, layout: Layout) -> Plan:
         from gpusketch_kernels.cpu.tensor_sketch import CpuTensorSketch
 
-        return CpuTensorSketch(layout.real, lane_length(tables.m, len(tables.widths)))
+        return CpuTensorSketch(layout.real, lane_length(tables.m, len(tables.widths), layout.rows))
 
     def gpu_plan(self, tables: HashTables, layout: Layout, limits: Limits, preference: str) -> Plan:
         from gpusketch_kernels.cuda.convolution import Convolution

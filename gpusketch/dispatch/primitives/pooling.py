@@ -8,13 +8,20 @@ import numpy as np
 from gpusketch.dispatch.check import Magnitudes, row_norms
 from gpusketch.dispatch.primitive import Primitive
 from gpusketch.reference import hashing as reference
-from gpusketch_kernels.costs import lane_length
+from gpusketch_kernels.costs import LANES, lane_length
 from gpusketch_kernels.plan import Array, Device, Layout, Limits, Plan
 from gpusketch_kernels.tables import CorrelationTables, HashTables
 
 
-def has_pooling_kernels(device: Device, tables: HashTables) -> bool:
-    return device.limits is not None or lane_length(tables.m, len(tables.widths)) is not None
+def has_pooling_kernels(device: Device, tables: HashTables, rows: int) -> bool:
+    """On the CPU, they need enough `rows` at a time to be worth their lanes."""
+    shape = tables.m, len(tables.widths)
+    return device.limits is not None or None not in (lane_length(*shape), lane_length(*shape, min(rows, LANES)))
+
+
+def pools_positions(device: Device, tables: HashTables, positions: int) -> bool:
+    """With few positions to an item, the CPU fills its lanes better with the rows of several items."""
+    return has_pooling_kernels(device, tables, positions) and (device.limits is not None or positions >= LANES // 2)
 
 
 def _length(tables: HashTables) -> int:

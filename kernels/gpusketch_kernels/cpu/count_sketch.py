@@ -33,7 +33,7 @@ from gpusketch_kernels.cpu.simd import (
     start_of,
     store_before,
 )
-from gpusketch_kernels.cpu.threads import split_among_threads
+from gpusketch_kernels.cpu.threads import MIN_VALUES_PER_TASK, split_among_threads
 from gpusketch_kernels.plan import Array, Run, ceil_div
 from gpusketch_kernels.sparse import SparseRows
 from gpusketch_kernels.tables import HashTables, Tables
@@ -111,15 +111,19 @@ def _add_tall_rows(
             store_before(out, at, load_before(out, at, right) + sign * read_vector(x, encoding, at, right, like), right)
 
 
+@helper
+def densify_row(rows: Any, matrix: int, row: int, out: Any) -> None:
+    x, indices, size = row_of(rows, matrix, row, out), rows[matrix, INDICES], rows[matrix, INDEX_BYTES]
+    first, end = entries_of(rows, matrix, row)
+    clear(out, rows[matrix, WIDTH])
+    for entry in range(first, end):
+        out[column_of(indices, size, entry)] += x[entry]
+
+
 @kernel
 def _densify(rows: np.ndarray, start: int, stop: int, like: np.ndarray) -> None:
-    x, indices, size = row_of(rows, 0, 0, like), rows[0, INDICES], rows[0, INDEX_BYTES]
     for row in range(start, stop):
-        out = row_of(rows, 1, row, like)
-        clear(out, rows[1, WIDTH])
-        first, end = entries_of(rows, 0, row)
-        for entry in range(first, end):
-            out[column_of(indices, size, entry)] += x[entry]
+        densify_row(rows, 0, row, row_of(rows, 1, row, like))
 
 
 class CpuDensify(CpuPlan):
@@ -163,6 +167,9 @@ class CpuTallCountSketch(CpuPlan):
         def run(inputs: Sequence[np.ndarray], out: np.ndarray, _: None) -> None:
             tall, total = inputs[0].T, out.T
             height, width = tall.shape
+            if tall.size + total.size < MIN_VALUES_PER_TASK:
+                _add_tall_rows(describe_rows([tall, total]), 1, 0, height, 0, width, m, *constants)
+                return
             parts = max(1, min(PARTS, height // (16 * m), 1 + 2 * cpu.workspace_bytes // total.nbytes))
             parts -= parts > 1 and parts % 2
             slabs = max(ceil_div(width, SLAB_COLUMNS), min(2 // parts, width // 64))
@@ -175,7 +182,7 @@ class CpuTallCountSketch(CpuPlan):
                     columns = width * slab // slabs, width * (slab + 1) // slabs
                     _add_tall_rows(rows, 1 + part, *run_of_rows, *columns, m, *constants)
 
-            split_among_threads(parts * slabs, tall.size / (parts * slabs), work)
+            split_among_threads(parts * slabs, (tall.size + total.size) / (parts * slabs), work)
             with np.errstate(over="ignore", invalid="ignore"):
                 for partial in partials:
                     total += partial

@@ -12,8 +12,7 @@ from gpusketch_kernels.plan import Limits
 from gpusketch_kernels.sparse import SparseRows
 
 CACHE_LINE = 64
-
-
+_NO_CONTEXT = nullcontext()
 _read_word, _DATA_FIELD = ctypes.c_size_t.from_address, object.__basicsize__
 
 
@@ -38,7 +37,7 @@ class Cpu:
     address = staticmethod(address_of)
 
     def activate(self) -> AbstractContextManager[None]:
-        return nullcontext()
+        return _NO_CONTEXT
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         return aligned_empty(shape, dtype) if prod(shape) > 1 << 14 else np.empty(shape, dtype)

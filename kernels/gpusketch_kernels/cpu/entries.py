@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from gpusketch_kernels.cpu.device import Cpu
+from gpusketch_kernels.cpu.lanes import STAGE_SIZE, collect, deliver, list_rows, split_into_groups
 from gpusketch_kernels.cpu.launch import (
     INDEX_BYTES,
     INDICES,
+    WIDTH,
     CpuPlan,
     column_of,
     describe_rows,
@@ -18,7 +21,25 @@ from gpusketch_kernels.cpu.launch import (
     entries_per_row,
     row_of,
 )
-from gpusketch_kernels.cpu.simd import advance, helper, inline, kernel, pointer_to, reduction, scalar, start_of
+from gpusketch_kernels.cpu.simd import (
+    advance,
+    aligned_start_of,
+    helper,
+    inline,
+    kernel,
+    lane_maximum,
+    lane_sum,
+    lanes_of,
+    load,
+    load_before,
+    magnitude,
+    pointer_to,
+    scalar,
+    splat,
+    start_of,
+    store,
+    where_below,
+)
 from gpusketch_kernels.cpu.threads import split_among_threads
 from gpusketch_kernels.plan import Array, Run
 from gpusketch_kernels.sparse import Sampler
@@ -26,6 +47,8 @@ from gpusketch_kernels.tables import EntryWeights
 
 # Entries are taken this many at a time, in loops that LLVM turns into vectors.
 CHUNK = 1024
+# Terms in a lane's float32 sum, before it joins the total.
+LONGEST_SUM = 64
 U32 = np.uint32
 _WORDS = np.empty(0, np.uint64)
 
@@ -37,44 +60,61 @@ def _parts_of_weight(value: Any, rule: Any) -> tuple[Any, Any]:
     return size * rule[1], root * root
 
 
-@reduction
-def _add_up(x: Any, count: int, rule: Any, totals: Any) -> None:
-    zero, one = scalar(0, x), scalar(1, x)
-    linear = quadratic = capped = present = zero
-    for i in range(count):
-        a, b = _parts_of_weight(x[i], rule)
-        is_below = a + b < rule[3]
-        linear += a if is_below else zero
-        quadratic += b if is_below else zero
-        capped += zero if is_below else one
-        present += one if x[i] != 0 else zero
-    for i, part in enumerate((linear, quadratic, capped, present)):
-        totals[i] += part
-
-
-@helper
-def _largest_bits(bits: Any, count: int, mask: Any) -> Any:
-    """Magnitudes are ordered as their bits are, and LLVM finds the largest integer in vectors."""
-    largest = scalar(0, bits)
-    for i in range(count):
-        largest = max(largest, scalar(bits[i] & mask, bits))
-    return largest
+@inline
+def _with_entries(sums: Any, x: Any, rule: Any) -> tuple[Any, Any, Any, Any, Any]:
+    zero, one, size = splat(0, rule), splat(1, rule), magnitude(x)
+    scaled, cap = size * splat(rule[0], rule), splat(rule[3], rule)
+    a, root = scaled * splat(rule[1], rule), scaled * splat(rule[2], rule)
+    weight = a + root * root
+    return (
+        sums[0] + where_below(weight, cap, a, zero),
+        sums[1] + where_below(weight, cap, root * root, zero),
+        sums[2] + where_below(weight, cap, zero, one),
+        sums[3] + where_below(zero, size, one, zero),
+        where_below(sums[4], size, size, sums[4]),
+    )
 
 
 @kernel
-def _entry_sums(
-    rows: np.ndarray, start: int, stop: int, rule: np.ndarray, mask: np.ndarray, totals: np.ndarray
-) -> None:
+def _sums_along_rows(rows: np.ndarray, start: int, stop: int, rule: np.ndarray) -> None:
+    zero, lanes = splat(0, rule), lanes_of(start_of(rule))
     for row in range(start, stop):
         first, end = entries_of(rows, 0, row)
-        x, bits, largest = row_of(rows, 0, row, rule), row_of(rows, 0, row, mask), scalar(0, mask)
-        totals[:] = 0
-        for at in range(first, end, CHUNK):
-            _add_up(advance(x, at), min(CHUNK, end - at), (rule[0], rule[1], rule[2], rule[3]), totals)
-            largest = max(largest, _largest_bits(advance(bits, at), min(CHUNK, end - at), mask[0]))
-        for i in range(4):
-            row_of(rows, 1, row, rule)[i] = totals[i]
-        row_of(rows, 1, row, mask)[4] = largest
+        x, out, linear, quadratic, capped, present, largest = (
+            row_of(rows, 0, row, rule),
+            row_of(rows, 1, row, rule),
+            0.0,
+            0.0,
+            0.0,
+            0.0,
+            zero,
+        )
+        for left in range(first, end, LONGEST_SUM * lanes):
+            sums = zero, zero, zero, zero, largest
+            for at in range(left, min(left + LONGEST_SUM * lanes, end), lanes):
+                sums = _with_entries(sums, load_before(x, at, end), rule)
+            linear, quadratic, largest = linear + lane_sum(sums[0]), quadratic + lane_sum(sums[1]), sums[4]
+            capped, present = capped + lane_sum(sums[2]), present + lane_sum(sums[3])
+        out[0], out[1], out[2], out[3], out[4] = linear, quadratic, capped, present, lane_maximum(largest)
+
+
+@kernel
+def _sums_in_lanes(
+    rows: np.ndarray, start: int, stop: int, rule: np.ndarray, scratch: np.ndarray, numbers: np.ndarray
+) -> None:
+    stage, zero, lanes = aligned_start_of(scratch), splat(0, rule), len(numbers)
+    vectors = advance(stage, STAGE_SIZE)
+    for first_row in range(start, stop, lanes):
+        group, totals = numbers[: list_rows(numbers, first_row, stop)], (zero, zero, zero, zero, zero)
+        for left in range(0, rows[0, WIDTH], LONGEST_SUM):
+            count, sums = min(LONGEST_SUM, rows[0, WIDTH] - left), (zero, zero, zero, zero, totals[4])
+            collect(rows, 0, group, left, count, vectors, stage)
+            for column in range(count):
+                sums = _with_entries(sums, load(vectors, column * lanes), rule)
+            totals = totals[0] + sums[0], totals[1] + sums[1], totals[2] + sums[2], totals[3] + sums[3], sums[4]
+        for i in range(5):
+            store(vectors, i * lanes, totals[i])
+        deliver(vectors, rows, 1, group, 0, 5, stage)
 
 
 @inline
@@ -153,13 +193,27 @@ class CpuEntrySums(CpuPlan):
     name = "entry_sums"
 
     def bind(self, cpu: Cpu, tables: EntryWeights) -> Run:
-        bits = np.dtype(f"i{self.real.itemsize}")
-        constants = _rule(tables, self.real), np.array([np.iinfo(bits).max], bits)
+        rule = _rule(tables, self.real)
 
         def run(inputs: Sequence[Array], out: np.ndarray, _: None) -> None:
-            rows, work = describe_rows([inputs[0], out]), entries_per_row(inputs[0]) + 16
-            split_among_threads(
-                len(out), work, lambda start, stop: _entry_sums(rows, start, stop, *constants, np.empty(4))
+            rows, work = describe_rows([inputs[0], out]), entries_per_row(inputs[0]) / 2 + 16
+            split_among_threads(len(out), work, lambda start, stop: _sums_along_rows(rows, start, stop, rule))
+
+        return run
+
+
+class CpuEntrySumsOfColumns(CpuPlan):
+    """For a matrix whose columns are contiguous."""
+
+    name = "entry_sums_in_lanes"
+
+    def bind(self, cpu: Cpu, tables: EntryWeights) -> Run:
+        rule = _rule(tables, self.real)
+
+        def run(inputs: Sequence[Array], out: np.ndarray, _: None) -> None:
+            rows = describe_rows([inputs[0], out])
+            split_into_groups(
+                len(out), inputs[0].shape[1] + 8, self.real, 2 * STAGE_SIZE, partial(_sums_in_lanes, rows), rule
             )
 
         return run

@@ -7,13 +7,14 @@ signed sum over the transforms of short blocks, each of which stays in the cache
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpusketch_kernels.cpu.butterflies import transform_lanes
 from gpusketch_kernels.cpu.device import Cpu
-from gpusketch_kernels.cpu.lanes import CHUNK, STAGE_SIZE, collect, deliver, list_rows
+from gpusketch_kernels.cpu.lanes import CHUNK, STAGE_SIZE, collect, deliver, list_rows, split_into_groups
 from gpusketch_kernels.cpu.launch import WIDTH, CpuPlan, describe_rows, each_source
 from gpusketch_kernels.cpu.simd import (
     VECTOR_BYTES,
@@ -29,15 +30,16 @@ from gpusketch_kernels.cpu.simd import (
     start_of,
     store,
 )
-from gpusketch_kernels.cpu.threads import split_among_threads
 from gpusketch_kernels.dtypes import FLOAT32
-from gpusketch_kernels.plan import Layout, Run, ceil_div, ceil_power_of_two, padded
+from gpusketch_kernels.plan import Layout, Run, ceil_power_of_two, padded
 from gpusketch_kernels.tables import HadamardTables
 
 SHORTEST_BLOCK, SHORTEST_OF_SEVERAL = 8, 64
 # Rounding errors pile up along the sum over the blocks.
 MOST_BLOCKS = 256
 CACHE_BYTES = 1 << 20
+# The other kernel takes longer sparse rows as they are, and may do without a transform.
+LONGEST_DENSIFIED = 1024
 
 
 class LaneTables(NamedTuple):
@@ -74,7 +76,7 @@ def _lift(x: Any, first: int, count: int, length: int, width: int, own: Any, alo
 def _add_block(spectrum: Any, block: int, length: int, picks: Any, sums: Any) -> None:
     lanes = lanes_of(sums)
     for j in range(len(picks)):
-        sign = splat(1 - 2 * (count_bits(picks[j] & block * length) & 1), sums)
+        sign = splat(-1 if count_bits(np.uint32(picks[j] & block * length)) & 1 else 1, sums)
         term = sign * load(spectrum, (picks[j] & length - 1) * lanes)
         store(sums, j * lanes, load(sums, j * lanes) + term if block else term)
 
@@ -168,6 +170,8 @@ class CpuHadamardLanes(CpuPlan):
     @staticmethod
     def suits(tables: HadamardTables, layout: Layout) -> bool:
         """Whether it beats the kernel that takes a row at a time, and needs other orders and types copied for it."""
+        if layout.has_sparse and max(tables.lengths) > LONGEST_DENSIFIED:
+            return False
         spares_a_copy = (
             layout.columnar or layout.columnar_output or 2 in (layout.source.itemsize, layout.target.itemsize)
         )
@@ -210,16 +214,11 @@ class CpuHadamardLanes(CpuPlan):
             )
         )
         sizes = lanes * (len(lengths) + len(tables.omitted) + 3 + lanes), lanes * max(CHUNK, int(lengths.max()))
-        scratch_size = STAGE_SIZE + sizes[0] + 2 * sizes[1] + int(starts[-1]) + VECTOR_BYTES
-        work_per_group = lanes * (int(sign_starts[-1]) + len(lengths) * tables.m) / 2
+        scratch_size = STAGE_SIZE + sizes[0] + 2 * sizes[1] + int(starts[-1])
+        work_per_row = (int(sign_starts[-1]) + len(lengths) * tables.m) / 2
 
         def run(inputs: Sequence[np.ndarray], out: np.ndarray, terms: np.ndarray | None) -> None:
-            rows, n_rows = describe_rows([*each_source(inputs), out if terms is None else terms, out]), len(out)
-
-            def work(start: int, stop: int) -> None:
-                scratch = np.empty(scratch_size, real), np.empty(lanes, np.int64)
-                _products(rows, start * lanes, min(stop * lanes, n_rows), constants, sizes, *scratch)
-
-            split_among_threads(ceil_div(n_rows, lanes), work_per_group, work)
+            rows = describe_rows([*each_source(inputs), out if terms is None else terms, out])
+            split_into_groups(len(out), work_per_row, real, scratch_size, partial(_products, rows), constants, sizes)
 
         return run

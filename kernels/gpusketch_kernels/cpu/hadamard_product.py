@@ -10,15 +10,29 @@ from typing import Any
 
 import numpy as np
 
+from gpusketch_kernels.costs import SIGNED_TERM, hadamard_cost
 from gpusketch_kernels.cpu.butterflies import MIN_LENGTH, transform
+from gpusketch_kernels.cpu.count_sketch import densify_row
 from gpusketch_kernels.cpu.device import Cpu
-from gpusketch_kernels.cpu.launch import WIDTH, CpuPlan, describe_rows, each_source, row_of
+from gpusketch_kernels.cpu.launch import (
+    INDEX_BYTES,
+    INDICES,
+    WIDTH,
+    CpuPlan,
+    column_of,
+    describe_rows,
+    each_source,
+    entries_of,
+    row_of,
+)
 from gpusketch_kernels.cpu.simd import (
     VECTOR_BYTES,
     advance,
     aligned_start_of,
     alternate,
+    clear,
     complex_product,
+    count_bits,
     gather,
     gather_pairs,
     helper,
@@ -51,6 +65,25 @@ def _lift(x: Any, width: int, lifted: Any, length: int, planes: int, lift: Any, 
     if constant != 0:
         for plane in range(planes):
             lifted[planes * width + plane] = constant - along * direction[width] if shifts else constant
+
+
+@helper
+def _sum_directly(
+    rows: Any, matrix: int, row: int, picks: Any, planes: int, signs: Any, gain: Any, sums: Any, spectrum: Any
+) -> None:
+    """The picked values of a sparse row's spectrum, each as a signed sum of the row's entries."""
+    x, count = row_of(rows, matrix, row, sums), len(picks)
+    first, end = entries_of(rows, matrix, row)
+    clear(sums, planes * count)
+    for entry in range(first, end):
+        column = column_of(rows[matrix, INDICES], rows[matrix, INDEX_BYTES], entry)
+        for plane in range(planes):
+            term, own = gain * scalar(signs[planes * column + plane], sums) * x[entry], advance(sums, plane * count)
+            for j in range(count):
+                own[j] += -term if count_bits(np.uint32(picks[j] & column)) & 1 else term
+    for j in range(count):
+        for plane in range(planes):
+            spectrum[planes * picks[j] + plane] = sums[plane * count + j]
 
 
 @inline
@@ -99,15 +132,27 @@ def _write_exact(lifted: Any, planes: int, direction: Any, along: float, across:
 @helper
 def product_of_row(rows: Any, sources: int, row: int, constants: Any, spectra: Any, out: Any, width: int) -> None:
     """`rows` describes the inputs (one, if they are shared) and then the terms. `constants` is a `RowProduct`'s."""
-    planes, m, offsets, signs, picks, lift, direction, omitted = constants
+    planes, m, offsets, signs, picks, lift, direction, omitted, plain_picks, most_direct = constants
     factors, terms = len(offsets) - 1, row_of(rows, sources, row, lift)
     lifted = advance(spectra, offsets[factors])
     for factor in range(factors):
         offset, length = offsets[factor], offsets[factor + 1] - offsets[factor]
+        source, spectrum, own_signs = (
+            min(factor, sources - 1),
+            advance(spectra, offset),
+            advance(start_of(signs), offset),
+        )
+        begin, end = entries_of(rows, source, row)
+        if rows[source, INDEX_BYTES] and end - begin < most_direct[factor]:
+            _sum_directly(rows, source, row, plain_picks[factor], planes, own_signs, lift[0], lifted, spectrum)
+            continue
         if factor < sources:
             x = row_of(rows, factor, row, lift)
+            if rows[factor, INDEX_BYTES]:
+                densify_row(rows, factor, row, spectrum)
+                x = spectrum
             _lift(x, rows[factor, WIDTH], lifted, length, planes, lift, direction, terms[0])
-        transform(lifted, advance(spectra, offset), length, advance(start_of(signs), offset), 1.0, planes == 2)
+        transform(lifted, spectrum, length, own_signs, 1.0, planes == 2)
     if width > m:
         last = rows[sources, WIDTH] - 1
         _write_exact(lifted, planes, direction, terms[last - 1], terms[last], advance(out, m))
@@ -124,6 +169,14 @@ def _hadamard_product(rows: np.ndarray, start: int, stop: int, constants: Any, s
     for row in range(start, stop):
         out = row_of(rows, last, row, scratch)
         product_of_row(rows, last - 1, row, constants, aligned_start_of(scratch), out, rows[last, WIDTH])
+
+
+def _most_direct_entries(tables: HadamardTables, length: int) -> int:
+    """A sparse row with fewer entries is sampled faster without a transform."""
+    samples = tables.picks.shape[1]
+    if tables.direction is not None or tables.constant or samples > length:
+        return 0
+    return int(hadamard_cost(length, 1) / (SIGNED_TERM * (samples + 64)))
 
 
 class RowProduct:
@@ -145,6 +198,8 @@ class RowProduct:
             np.array([tables.gain, tables.constant, tables.scale], real),
             np.array(() if tables.direction is None else tables.direction, real),
             padded(tables.omitted, tables.m + VECTOR_BYTES, real),
+            tables.picks.astype(np.uint32),
+            np.array([_most_direct_entries(tables, length) for length in tables.lengths], np.int64),
         )
         self.no_terms = np.broadcast_to(np.zeros(factors + 1, real), (2, factors + 1))
         self.scratch_size = signs.size + planes * max(lengths, default=0) + VECTOR_BYTES

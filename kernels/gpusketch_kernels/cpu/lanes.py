@@ -7,11 +7,16 @@
 A `group` lists up to a vector's worth of rows. If the matrix's columns are contiguous, they must be neighbours.
 """
 
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from gpusketch_kernels.cpu.halves import REAL, read_vector, write_vector
 from gpusketch_kernels.cpu.launch import ADDRESS, COLUMN_STEP, ENCODING, STEP, WIDTH
 from gpusketch_kernels.cpu.simd import VECTOR_BYTES, advance, helper, inline, lanes_of, load, prefetch, store, transpose
+from gpusketch_kernels.cpu.threads import split_among_threads
+from gpusketch_kernels.plan import ceil_div
 
 # Rows pass through a stage this many columns at a time, because memory takes one row after another faster than all
 # of them at once. Its rows are an odd number of cache lines apart.
@@ -74,3 +79,16 @@ def list_rows(numbers: Any, first: int, end: int) -> int:
     for lane in range(len(numbers)):
         numbers[lane] = first + lane
     return min(len(numbers), end - first)
+
+
+def split_into_groups(
+    n_rows: int, values_each: float, real: np.dtype, scratch_size: int, kernel: Callable[..., None], *constants: Any
+) -> None:
+    """Runs ``kernel(start, stop, *constants, scratch, numbers)`` on whole groups of rows, on all threads."""
+    lanes = VECTOR_BYTES // real.itemsize
+
+    def work(start: int, stop: int) -> None:
+        scratch = np.empty(scratch_size + VECTOR_BYTES, real), np.empty(lanes, np.int64)
+        kernel(start * lanes, min(stop * lanes, n_rows), *constants, *scratch)
+
+    split_among_threads(ceil_div(n_rows, lanes), lanes * values_each, work)

@@ -15,7 +15,7 @@ from gpusketch_kernels.cpu.launch import (
     entries_per_row,
     row_of,
 )
-from gpusketch_kernels.cpu.simd import kernel, lane, lanes_of, load, scalar, splat, start_of
+from gpusketch_kernels.cpu.simd import kernel, lane_sum, lanes_of, load_before, scalar, splat, start_of
 from gpusketch_kernels.cpu.threads import split_among_threads
 from gpusketch_kernels.plan import Array, Run
 from gpusketch_kernels.tables import MomentTables
@@ -29,18 +29,17 @@ def _moments(rows: np.ndarray, start: int, stop: int, vector: np.ndarray, centre
         x = row_of(rows, 0, row, vector)
         first, end = entries_of(rows, 0, row)
         product = square = 0.0
-        if not size and end >= lanes:
-            first = end - end % lanes
+        if not size:
             products = squares = splat(0, x)
-            for at in range(0, first, lanes):
-                offsets = load(x, at) - splat(shift, x) * load(weights, at)
-                products, squares = products + load(x, at) * load(weights, at), squares + offsets * offsets
-            for i in range(lanes):
-                product, square = product + lane(products, i), square + lane(squares, i)
+            for at in range(0, end, lanes):
+                values, own = load_before(x, at, end), load_before(weights, at, end)
+                offsets = values - splat(shift, x) * own
+                products, squares = products + values * own, squares + offsets * offsets
+            product, square, first = lane_sum(products), lane_sum(squares), end
         for entry in range(first, end):
             weight = weights[column_of(indices, size, entry)]
             product += x[entry] * weight
-            square += (x[entry] - shift * weight) ** 2
+            square += x[entry] ** 2
         out = row_of(rows, 1, row, vector)
         out[0], out[1] = product, square
 

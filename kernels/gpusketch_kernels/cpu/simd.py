@@ -22,7 +22,6 @@ I32 = ir.IntType(32)
 # Kernels allocate nothing, and reference counts would cost more than a short row's work.
 _OPTIONS = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy", "_nrt": False}
 helper = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
-reduction = numba.njit(**_OPTIONS | {"fastmath": {"contract", "reassoc"}})
 inline = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)
 
 
@@ -53,6 +52,11 @@ class _VectorModel(models.PrimitiveModel):
 
 def emits(signature: Any, emit: Callable[..., Any]) -> tuple[Any, Callable[..., Any]]:
     return signature, lambda context, builder, _, arguments: emit(builder, *arguments)
+
+
+def _call(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
+    signature = ir.FunctionType(result, [own.type for own in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
 
 
 def _typed_at(builder: Any, pointer: Any, index: Any, llvm_type: Any) -> Any:
@@ -188,10 +192,7 @@ def _masked(
     indices = ir.Constant(ir.VectorType(I32, vector.count), list(range(vector.count)))
     given = arguments(builder.icmp_signed("<", indices, _splat(builder, clamped, vector.count)))
     name = f"llvm.masked.{verb}.v{vector.count}{vector.element.intrinsic_name}.p0"
-    function = cgutils.get_or_insert_function(
-        builder.module, ir.FunctionType(result, [own.type for own in given]), name
-    )
-    return builder.call(function, given)
+    return _call(builder, name, result, given)
 
 
 def masked_load(builder: Any, pointer: Any, count: Any, vector: Any) -> Any:
@@ -244,16 +245,14 @@ def prefetch(_: Any, address: Any) -> Any:
 
     def emit(builder: Any, at: Any) -> None:
         pointer = builder.inttoptr(at, ir.IntType(8).as_pointer())
-        signature = ir.FunctionType(ir.VoidType(), [pointer.type, I32, I32, I32])
-        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-        builder.call(function, [pointer, I32(0), I32(2), I32(1)])
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, I32(0), I32(2), I32(1)])
 
     return emits(types.void(types.intp), emit)
 
 
 @intrinsic
 def count_bits(_: Any, word: Any) -> Any:
-    return emits(types.intp(types.intp), lambda builder, bits: builder.ctpop(bits))
+    return emits(types.uint32(types.uint32), lambda builder, bits: builder.ctpop(bits))
 
 
 def _gather_in_groups(size: int) -> Any:
@@ -311,14 +310,43 @@ def complex_product(_: Any, left: Any, right: Any) -> Any:
     return emits(left(left, right), emit)
 
 
-@intrinsic
-def nearest_integers(_: Any, value: Any) -> Any:
-    def emit(builder: Any, vector: Any) -> Any:
-        name = f"llvm.rint.v{value.lanes}f{value.dtype.bitwidth}"
-        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(vector.type, [vector.type]), name)
-        return builder.call(function, [vector])
+def _lane_by_lane(operation: str) -> Any:
+    @intrinsic
+    def apply(_: Any, value: Any) -> Any:
+        name = f"llvm.{operation}.v{value.lanes}f{value.dtype.bitwidth}"
+        return emits(value(value), lambda builder, vector: _call(builder, name, vector.type, [vector]))
 
-    return emits(value(value), emit)
+    return apply
+
+
+nearest_integers = _lane_by_lane("rint")
+magnitude = _lane_by_lane("fabs")
+
+
+def _across_lanes(combine: Callable[[Any, Any, Any], Any]) -> Any:
+    @intrinsic
+    def reduce(_: Any, value: Any) -> Any:
+        def emit(builder: Any, vector: Any) -> Any:
+            for bit in reversed(range(value.lanes.bit_length() - 1)):
+                vector = combine(builder, vector, _shuffled(builder, vector, (1 << bit).__xor__))
+            return builder.extract_element(vector, I32(0))
+
+        return emits(value.dtype(value), emit)
+
+    return reduce
+
+
+def _where_below(builder: Any, a: Any, b: Any, below: Any, otherwise: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), below, otherwise)
+
+
+lane_sum = _across_lanes(lambda builder, a, b: builder.fadd(a, b))
+lane_maximum = _across_lanes(lambda builder, a, b: _where_below(builder, a, b, b, a))
+
+
+@intrinsic
+def where_below(_: Any, a: Any, b: Any, below: Any, otherwise: Any) -> Any:
+    return emits(a(a, b, below, otherwise), _where_below)
 
 
 def _interleaved(builder: Any, even: Any, odd: Any) -> list[Any]:

@@ -246,7 +246,7 @@ def choose_count_sketches(tables: HashTables, layout: Layout, limits: Limits) ->
         sum(tables.widths),
     )
     staged = Staged(source, target, widths, buckets, entries, 1, limits)
-    is_dense = all(index is None for index in layout.index_types)
+    is_dense = not layout.has_sparse
     if len(widths) > 1 and not (is_dense and staged.is_whole):
         layouts = (layout._replace(index_types=(index,)) for index in layout.index_types)
         return EachFactor(tuple(choose_count_sketches(tables.factor(k), own, limits) for k, own in enumerate(layouts)))
@@ -262,5 +262,5 @@ def choose_expansion(tables: HashTables, layout: Layout, limits: Limits) -> Stag
     """The direct expansion of dense factors, if they can be staged."""
     widths, factors = tables.widths[: 1 if layout.shared else None], len(tables.widths)
     staged = Staged(layout.source, layout.target, widths, tables.m, prod(tables.widths), factors, limits)
-    is_plain = tables.direction is None and not tables.constant and all(index is None for index in layout.index_types)
+    is_plain = tables.direction is None and not tables.constant and not layout.has_sparse
     return staged if is_plain and staged.is_whole and factors <= 16 else None

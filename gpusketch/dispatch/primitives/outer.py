@@ -1,0 +1,35 @@
+"""The Kronecker product of two rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpusketch.dispatch.check import Magnitudes, row_norms
+from gpusketch.dispatch.primitive import Primitive
+from gpusketch.reference import features as reference
+from gpusketch_kernels.plan import Array, Layout, Limits, Plan
+from gpusketch_kernels.tables import Tables
+
+
+class OuterProduct(Primitive):
+    name = "outer_product"
+
+    def cpu_plan(self, tables: Tables, layout: Layout) -> Plan:
+        from gpusketch_kernels.cpu.outer import CpuOuterProduct
+
+        return CpuOuterProduct(layout.real)
+
+    def gpu_plan(self, tables: Tables, layout: Layout, limits: Limits, preference: str) -> Plan:
+        from gpusketch_kernels.cuda.outer import BroadcastProduct
+
+        return BroadcastProduct(layout.real)
+
+    def reference(self, tables: Tables, inputs: Sequence[Array], terms: None, xp: Any) -> Array:
+        return reference.outer_product(*inputs)
+
+    def magnitudes(self, tables: Tables, inputs: Sequence[np.ndarray], terms: Any) -> Magnitudes:
+        return Magnitudes(np.stack([row_norms(x) for x in inputs]), scale=0)  # nothing cancels
+
+
+outer_product = OuterProduct()

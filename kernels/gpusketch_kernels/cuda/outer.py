@@ -1,0 +1,33 @@
+"""``z[i · q + j] = a[i] · b[j]`` for each row. CuPy's broadcasting already does that in one kernel."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpusketch_kernels.gpu import Gpu
+from gpusketch_kernels.plan import Array, Launch, Run, row_tiles
+from gpusketch_kernels.tables import Tables
+
+
+@dataclass(frozen=True)
+class BroadcastProduct:
+    real: np.dtype
+
+    @property
+    def variant(self) -> str:
+        return f"CuPy outer_product[{self.real}]"
+
+    def launches(self, n_rows: int) -> list[Launch]:
+        return []
+
+    def bind(self, gpu: Gpu, tables: Tables) -> Run:
+        def run(inputs: Sequence[Array], out: Array, _: None) -> None:
+            copied_bytes = sum(x.shape[1] * self.real.itemsize for x in inputs if x.dtype != self.real)
+            for tile in row_tiles(out.shape[0], copied_bytes, gpu.workspace_bytes):
+                a, b = (x[tile].astype(self.real, copy=False) for x in inputs)
+                # Splitting the last axis of a matrix always gives a view.
+                products = out[tile].reshape(*a.shape, b.shape[1])
+                gpu.xp.multiply(a[:, :, None], b[:, None, :], out=products, casting="unsafe")
+
+        return run
