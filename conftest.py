@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-from gpusketch.dispatch import primitive
+from gpusketch.dispatch import proofs
 from tests import ROOT, backends, emulator
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, suppress_health_check=HealthCheck)
@@ -45,7 +45,7 @@ def rng():
 
 @pytest.fixture
 def nothing_proven():
-    primitive.proven.clear()
+    proofs.proven.clear()
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 
 import gpusketch as gs
-from gpusketch.dispatch import primitive
+from gpusketch.dispatch import proofs
 from gpusketch.dispatch.config import checking_every_row
 from gpusketch.sketches.gradients import pull_back
 from gpusketch_kernels.dtypes import FLOAT16, FLOAT32, FLOAT64, accumulator, bfloat16
@@ -102,11 +102,11 @@ def cases_for(device: Device, dtype: np.dtype) -> Iterator[tuple[str, str, Case]
 def check_every_kernel(device: Device, dtypes: tuple[np.dtype, ...] = ALL_TYPES) -> Iterator[Outcome]:
     for dtype in dtypes:
         for name, kernels, case in cases_for(device, dtype):
-            primitive.proven.clear()
+            proofs.proven.clear()
             try:
                 with device.activate(), gs.config_context(kernels=kernels), checking_every_row():
                     case(Inputs(device, dtype))
             except gs.KernelMismatchError as error:
                 yield Outcome(name, kernels, dtype, np.inf, str(error))
             else:
-                yield Outcome(name, kernels, dtype, max(primitive.proven.values()), None)
+                yield Outcome(name, kernels, dtype, max(proofs.proven.values()), None)

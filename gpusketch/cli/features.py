@@ -10,7 +10,7 @@ import click
 import numpy as np
 
 from gpusketch.cli import options as shared
-from gpusketch.dispatch import primitive
+from gpusketch.dispatch import proofs
 from gpusketch.dispatch.operands import float_type
 from gpusketch.features.feature_map import FeatureMap
 from gpusketch.features.fourier_map import FourierMap
@@ -141,10 +141,10 @@ def _write_features(file: BinaryIO, feature_map: FeatureMap, data: Dataset, gpu:
 
 
 def _describe_check() -> str:
-    if not primitive.proven:
+    if not proofs.proven:
         return "inconclusive: the rows that it saw were zero, or too extreme to judge"
-    worst = max(primitive.proven.values())
-    return f"passed: {len(primitive.proven)} kernel(s), at most {worst:.1%} of the rounding allowed"
+    worst = max(proofs.proven.values())
+    return f"passed: {len(proofs.proven)} kernel(s), at most {worst:.1%} of the rounding allowed"
 
 
 def _command_for_test_set(model: Path, table: dict[str, Any], dtype: str | None) -> str:

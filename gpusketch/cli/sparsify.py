@@ -1,7 +1,8 @@
 """`gpusketch sparsify`."""
 
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import click
 
@@ -14,6 +15,8 @@ from gpusketch_kernels.dtypes import FLOAT64
 
 # In Matrix Market: two indices, a value of 17 digits, and their separators.
 TEXT_BYTES_PER_ENTRY = 36
+# NumPy has sampled a matrix of this size before Numba or CuPy would have loaded.
+MOST_FOR_NUMPY = 1 << 21
 
 
 @click.command()
@@ -35,7 +38,6 @@ def sparsify(source: Path, output: Path, device: str, **options: Any) -> None:
 
     Give one of --density, --draws, --atol and --rtol. INPUT is read as by `features`.
     """
-    from scipy.io import mmwrite
     from scipy.sparse import csr_array, issparse, save_npz
 
     if sum(options[name] is not None for name in ("density", "n_draws", "atol", "rtol")) != 1:
@@ -43,13 +45,18 @@ def sparsify(source: Path, output: Path, device: str, **options: Any) -> None:
     if format_suffix(output) != ".mtx" and output.suffix.lower() != ".npz":
         raise click.UsageError(f"the output must be a .mtx or .npz file, got {output.name}")
     require_apart([output], [source])
-    folder, gpu = require_writable(output).parent, shared.chosen_gpu(device)
+    folder, is_auto = require_writable(output).parent, device.lower() == "auto"
+    gpu = None if is_auto else shared.chosen_gpu(device)
     table: Any = {name: options.pop(name) for name in ("label_column", "ignored_columns", "header", "width")}
     with open_matrix(source, ReadOptions(**table, dtype=FLOAT64), folder) as (matrix, notes):
         shared.show("input", "; ".join(["{:,} x {:,}".format(*matrix.shape), *notes]))
         size = matrix.data.nbytes * 2 if issparse(matrix) else matrix.nbytes
-        if gpu is None or (device.lower() == "auto" and 3 * size > gpu.free_bytes):
-            gpu, result = None, gs.sparsify(matrix, **options)
+        is_small = gpu is None and options["rtol"] is None and matrix.shape[0] * matrix.shape[1] <= MOST_FOR_NUMPY
+        if is_auto and not is_small and (found := shared.chosen_gpu(device)) and 3 * size <= found.free_bytes:
+            gpu = found
+        if gpu is None:
+            with gs.config_context(kernels="reference" if is_small else None):
+                result = gs.sparsify(matrix, **options)
         else:
             with gpu.activate():
                 result = csr_array(gs.sparsify(gpu.matrix(matrix), **options).get())
@@ -57,11 +64,15 @@ def sparsify(source: Path, output: Path, device: str, **options: Any) -> None:
     with replacing(output) as (file,):
         if output.suffix.lower() == ".npz":
             save_npz(file, result, compressed=False)
-        elif output.suffix.lower() in OPENERS:
-            with OPENERS[output.suffix.lower()](file, "wb") as compressed:
-                mmwrite(compressed, result)
         else:
-            mmwrite(file, result)
-    shared.show("backend", shared.describe_device(gpu))
+            _write_matrix_market(file, output.suffix.lower(), result)
+    shared.show("backend", "cpu, NumPy" if is_small else shared.describe_device(gpu))
     shared.show("kept", f"{result.nnz:,} entries, {result.nnz / (matrix.shape[0] * matrix.shape[1]):.3%} of all")
     shared.show("wrote", output)
+
+
+def _write_matrix_market(file: BinaryIO, suffix: str, matrix: Any) -> None:
+    from scipy.io import mmwrite
+
+    with OPENERS[suffix](file, "wb") if suffix in OPENERS else nullcontext(file) as stream:
+        mmwrite(stream, matrix)

@@ -3,23 +3,23 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from gpusketch.dispatch import ranges
-from gpusketch.dispatch.batches import each_once, take, take_if_given
-from gpusketch.dispatch.check import Comparison, KernelMismatchError, Magnitudes, compare, row_norms
-from gpusketch.dispatch.config import EVERY_ROW, Config, current_config
+from gpusketch.dispatch.batches import each_once, take_if_given
+from gpusketch.dispatch.check import Magnitudes, compare, row_norms
+from gpusketch.dispatch.config import EVERY_ROW, current_config
 from gpusketch.dispatch.layouts import layout_of, storage_of
-from gpusketch.dispatch.staging import Intake, Staging, dense_on_host
-from gpusketch_kernels.dtypes import FLOAT64
-from gpusketch_kernels.plan import Array, Device, Launch, Layout, Limits, Plan, Run, row_tiles
+from gpusketch.dispatch.operands import float_type
+from gpusketch.dispatch.proofs import dense_on_host, is_check_due, record_check, rows_to_check
+from gpusketch.dispatch.reference_plan import ReferencePlan
+from gpusketch.dispatch.staging import Intake, Staging
+from gpusketch_kernels.plan import Array, Device, Layout, Limits, Plan, Run
 from gpusketch_kernels.sparse import SparseRows
 from gpusketch_kernels.tables import NO_TABLES, Tables
-
-# The reference is slow, so of very wide rows it sees only the last.
-CHECKED_ROWS, MAX_CHECKED_VALUES = 4, 1 << 21
 
 
 class Step(NamedTuple):
@@ -35,9 +35,6 @@ class Step(NamedTuple):
 
 rehearsal: ContextVar[list[Step] | None] = ContextVar("gpusketch_rehearsal", default=None)
 """While it holds a list, primitives append to it and run nothing."""
-
-proven: dict[tuple[str, str], float] = {}
-"""The error, as a share of what is allowed, of each (device, variant) that has passed its check."""
 
 
 class Primitive(ABC):
@@ -71,8 +68,14 @@ class Primitive(ABC):
         key = self, device, config.kernels, storage_of(device, inputs, out)
         if (way := tables.bound.get(key)) is None or steps is not None:
             layout = layout_of(device, inputs, out)
-            if (way := Staging.needed(self._intake(device, tables, layout), layout, inputs, out)) is None:
-                plan = self._plan(device, tables, layout, config)
+            is_reference = config.kernels == "reference"
+            way = None if is_reference else Staging.needed(self._intake(device, tables, layout), layout, inputs, out)
+            if way is None:
+                plan = (
+                    ReferencePlan(self.name, self.reference)
+                    if is_reference
+                    else self._plan(device, tables, layout, config.kernels)
+                )
                 if steps is not None:
                     steps.append(Step(self.name, device.name, plan, out.shape[0], _bytes_of(inputs), out.nbytes))
                     return
@@ -81,6 +84,8 @@ class Primitive(ABC):
         if type(way) is Staging:
             for tile, rows, written in way.tiles(device, inputs, out, _write_dense):
                 self(device, tables, rows, written, take_if_given(terms, tile))
+            if config.check == EVERY_ROW and steps is None:  # the checks within saw only the copies
+                self._check(device, tables, inputs, out, terms, f"copies for {self.name}")
             return
         run, variant = way
         if ranges.is_watched:
@@ -88,37 +93,27 @@ class Primitive(ABC):
         else:
             run(inputs, out, terms)
         if is_check_due(device, variant, config):
-            for runs in rows_to_check(inputs, out):
-                ranges.in_range("reference check", (), self._check, device, tables, inputs, out, terms, runs, variant)
+            ranges.in_range("reference check", (), self._check, device, tables, inputs, out, terms, variant)
 
     def _intake(self, device: Device, tables: Any, layout: Layout) -> Intake:
         return self.cpu_intake(tables, layout) if device.limits is None else Intake("A", self.takes_sparse, True, True)
 
-    def _plan(self, device: Device, tables: Any, layout: Layout, config: Config) -> Plan:
-        if config.kernels == "reference":
-            return ReferencePlan(self)
+    def _plan(self, device: Device, tables: Any, layout: Layout, preference: str) -> Plan:
         if device.limits is None:
             return self.cpu_plan(tables, layout)
-        return self.gpu_plan(tables, layout, device.limits, config.kernels)
+        return self.gpu_plan(tables, layout, device.limits, preference)
 
     def _check(
-        self,
-        device: Device,
-        tables: Any,
-        inputs: Sequence[Array],
-        out: Array,
-        terms: Array | None,
-        rows: Sequence[slice],
-        variant: str,
+        self, device: Device, tables: Any, inputs: Sequence[Array], out: Array, terms: Array | None, variant: str
     ) -> None:
-        def sample(x: Array) -> np.ndarray:
-            return np.concatenate([dense_on_host(device, x[run]) for run in rows])
-
-        with np.errstate(all="ignore"):
-            operands = each_once(sample, inputs), None if terms is None else sample(terms)
-            expected, magnitudes = self.reference(tables, *operands, np), self.magnitudes(tables, *operands)
-            result = compare(sample(out).astype(out.dtype), expected, magnitudes, inputs[0].dtype)
-        record_check(device, variant, inputs, result)
+        for runs in rows_to_check(inputs, out):
+            sample = partial(dense_on_host, device, runs)
+            with np.errstate(all="ignore"):
+                operands = each_once(sample, inputs), None if terms is None else sample(terms)
+                expected, magnitudes = self.reference(tables, *operands, np), self.magnitudes(tables, *operands)
+                real = float_type(*[x.dtype for x in inputs])
+                result = compare(sample(out).astype(out.dtype), expected, magnitudes, real)
+            record_check(device, variant, inputs, result)
 
 
 def _bound(plan: Plan, device: Device, tables: Any) -> Run:
@@ -126,24 +121,6 @@ def _bound(plan: Plan, device: Device, tables: Any) -> Run:
     if (run := tables.bound.get((device, plan))) is None:
         run = tables.bound[device, plan] = plan.bind(device, tables)
     return run
-
-
-def is_check_due(device: Device, variant: str, config: Config) -> bool:
-    is_wanted = (device.name, variant) not in proven if config.check == "first" else config.check != "never"
-    return is_wanted and config.kernels != "reference" and not device.is_capturing()
-
-
-def record_check(device: Device, variant: str, inputs: Sequence[Array], result: Comparison) -> None:
-    if result.error > 1:
-        proven.pop((device.name, variant), None)
-        shapes = ", ".join(str(x.shape) for x in inputs)
-        remedy = "cuda" if variant.startswith("triton") else "reference"
-        raise KernelMismatchError(
-            f"kernel {variant} is wrong on {device.name} for {inputs[0].dtype} input of shape {shapes}: "
-            f"{result.description}. gpusketch.set_config(kernels={remedy!r}) avoids this kernel."
-        )
-    if result.informative:
-        proven[device.name, variant] = max(result.error, proven.get((device.name, variant), 0))
 
 
 class Densify(Primitive):
@@ -188,47 +165,6 @@ def dense_copy(device: Device, x: Array, dtype: np.dtype) -> Array:
 
 def as_dense(device: Device, x: Array, dtype: np.dtype) -> Array:
     return x if not isinstance(x, SparseRows) and x.dtype == dtype else dense_copy(device, x, dtype)
-
-
-class ReferencePlan:
-    """The definition itself, a few rows at a time."""
-
-    def __init__(self, primitive: Primitive) -> None:
-        self.primitive = primitive
-        self.variant = f"reference {primitive.name}"
-
-    def launches(self, n_rows: int) -> list[Launch]:
-        return []
-
-    def bind(self, device: Device, tables: Any) -> Run:
-        xp = device.xp
-
-        def in_float64(x: Array) -> Array:
-            if not isinstance(x, SparseRows):
-                return x.astype(FLOAT64)
-            rows, columns, values = x.coordinates(xp)
-            dense = xp.zeros(x.shape)
-            xp.add.at(dense, (rows, columns), values.astype(FLOAT64))
-            return dense
-
-        def run(inputs: Sequence[Array], out: Array, terms: Array | None) -> None:
-            row_bytes = 64 * (sum(x.shape[1] for x in inputs) + len(inputs) * out.shape[1])
-            for tile in row_tiles(out.shape[0], row_bytes, device.workspace_bytes):
-                row_terms = None if terms is None else in_float64(terms[tile])
-                with np.errstate(all="ignore"):
-                    result = self.primitive.reference(tables, each_once(in_float64, take(inputs, tile)), row_terms, xp)
-                device.copy(out[tile], result)
-
-        return run
-
-
-def rows_to_check(inputs: Sequence[Array], out: Array) -> list[list[slice]]:
-    """Sets of rows for the reference to compute at once."""
-    n_rows, row_values = out.shape[0], sum(x.shape[1] + out.shape[1] for x in inputs)
-    if current_config().check == EVERY_ROW:
-        return [[tile] for tile in row_tiles(n_rows, row_values, MAX_CHECKED_VALUES)]
-    count = min(n_rows, CHECKED_ROWS, max(1, MAX_CHECKED_VALUES // row_values))
-    return [[slice(row, row + 1) for row in np.linspace(n_rows - 1, 0, count).astype(int).tolist()]]
 
 
 def _bytes_of(inputs: Sequence[Array]) -> int:

@@ -27,16 +27,6 @@ def with_data_type(x: SparseRows, dtype: np.dtype) -> SparseRows:
     return SparseRows(own.data.astype(dtype), own.indices, own.indptr, own.width)
 
 
-def dense_on_host(device: Device, x: Array) -> np.ndarray:
-    """A few rows in float64, by a way that involves none of our kernels."""
-    if not isinstance(x, SparseRows):
-        return device.download(x).astype(np.float64)
-    rows, columns, values = map(device.download, x.coordinates(device.xp))
-    dense = np.zeros(x.shape)
-    np.add.at(dense, (rows, columns), values)
-    return dense
-
-
 class Intake(NamedTuple):
     """What a kernel takes as it is. Anything else reaches it through a copy."""
 

@@ -12,9 +12,10 @@ from gpusketch.dispatch.primitive import as_dense
 from gpusketch.dispatch.primitives.features import fourier
 from gpusketch.dispatch.staging import on_device
 from gpusketch.features.feature_map import FeatureMap
-from gpusketch.features.rows import TrainingRows, inner_products, squared_norms
+from gpusketch.features.rows import TrainingRows, inner_products, moments_of, squared_norms
 from gpusketch.sketches.base import MAX_COLUMNS
 from gpusketch.sketches.streams import Family, Role, Stream
+from gpusketch_kernels.cpu.device import CPU
 from gpusketch_kernels.plan import Array, Device, ceil_div, ceil_power_of_two
 from gpusketch_kernels.sparse import SparseRows
 from gpusketch_kernels.tables import FourierTables, MomentTables
@@ -105,7 +106,7 @@ def fit_fourier(data: TrainingRows, gamma: Any, m: Any, seed: int) -> FourierMap
 
 def _squared_distances(rows: Any, centre: np.ndarray) -> np.ndarray:
     if isinstance(rows, np.ndarray):
-        return squared_norms(rows - centre)
+        return moments_of(CPU, MomentTables(centre, centred=True), rows, rows.dtype)[:, 1]
     return np.maximum(squared_norms(rows) - 2 * (rows @ centre) + centre @ centre, 0)
 
 

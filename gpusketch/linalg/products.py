@@ -34,6 +34,10 @@ def _largest_products(x: Matrix, y: Matrix, k: int, real: np.dtype) -> tuple[Arr
             scores = dense(device, left @ y.tile(columns, real).T)
             if not leaders.offer_tile(scores, rows.start, columns.start):
                 require_finite_result(scores, x, y)
+            # NaN or infinity in a dense row reaches all its products, but may make each of them -inf.
+            if not float(scores[0].min()) + float(scores[:, 0].min()) > -np.inf:
+                x.require_finite()
+                y.require_finite()
     return leaders.best()
 
 
@@ -75,8 +79,8 @@ def top_inner_products(X: Any, Y: Any, k: int, *, sketch: Sketch | None = None) 
             raise ValueError(f"X and Y must have the same width, got shapes {x.shape} and {y.shape}")
         if sketch is not None and not (isinstance(sketch, Sketch) and sketch.dims == x.shape[1:]):
             raise TypeError(f"sketch must be a sketch with one factor of width {x.shape[1]}, got {sketch!r}")
-        x.require_finite()
-        if Y is not X:
+        if sketch is not None or x.is_sparse or y.is_sparse or not x.shape[0] * y.shape[0]:
+            x.require_finite()  # otherwise the products show it
             y.require_finite()
         real = accumulator(x.real, y.real)
         if sketch is None:
@@ -92,16 +96,17 @@ def top_inner_products(X: Any, Y: Any, k: int, *, sketch: Sketch | None = None) 
     return i, j, values
 
 
-def _relative_row_norms(matrix: Matrix, weights: EntryWeights = UNSCALED) -> np.ndarray:
+def _scaled_row_norms(matrix: Matrix, weights: EntryWeights = UNSCALED) -> tuple[np.ndarray, float]:
+    """Each times a scale that keeps it within range, and that scale."""
     if not all(matrix.shape):
-        return np.zeros(matrix.shape[0])
+        return np.zeros(matrix.shape[0]), 1.0
     entry_sums(matrix.device, weights, [matrix.rows], sums := matrix.device.empty((matrix.shape[0], 5), matrix.real))
     linear, squares, capped, _, largest = matrix.device.download(sums).T
     if capped.any():
         matrix.require_finite()
     if weights is UNSCALED and (scale := scale_for(float(largest.max()), matrix.real)) != 1:
-        return _relative_row_norms(matrix, EntryWeights(scale))
-    return np.maximum(np.sqrt(squares), linear / matrix.shape[1], dtype=float)  # squares may underflow
+        return _scaled_row_norms(matrix, EntryWeights(scale))
+    return np.maximum(np.sqrt(squares), linear / matrix.shape[1], dtype=float), weights.scale  # squares may underflow
 
 
 @traced
@@ -119,7 +124,8 @@ def sampled_matmul(A: Any, B: Any, n_draws: int, *, seed: int | None = None) -> 
     with (kind := shared_kind([A, B])).activate(), np.errstate(over="ignore", invalid="ignore"):
         a, b, xp = Matrix.of(kind, "A", A), Matrix.of(kind, "B", B), kind.device.xp
         require_product(a, b)
-        real, sizes = accumulator(a.real, b.real), _relative_row_norms(a.T) * _relative_row_norms(b)
+        (a_norms, a_scale), (b_norms, b_scale) = _scaled_row_norms(a.T), _scaled_row_norms(b)
+        real, sizes = accumulator(a.real, b.real), a_norms * b_norms
         chances = np.minimum(1, min(n_draws, 1e300) * (sizes / (sizes.sum() or 1)))
         kept = np.flatnonzero(Stream(seed, Family.SAMPLED, 0, Role.PICKS).uniforms(len(sizes)) < chances)
         if not (len(kept) and b.shape[1]):  # CuPy's sparse products cannot take an empty matrix
@@ -136,8 +142,7 @@ def sampled_matmul(A: Any, B: Any, n_draws: int, *, seed: int | None = None) -> 
             right = b.tile(terms, real)
             part = a.T.tile(terms, real).T @ (right.multiply(weights).tocsr() if b.is_sparse else right * weights)
             product = part if product is None else product + part
-        if not is_sparse(product):
-            require_finite_result(product, a, b)
-            return kind.adopt(product)
-        require_finite_result(product.data, a, b)
-        return kind.csr(sparse_rows(product, 1, kind.device))
+        # The norms bound every value on the way, so the result seldom needs a look.
+        if (1 + a_norms.max() / a_scale) * (1 + b_norms.max() / b_scale) * np.sum(1 / chances[kept]) > 1e38:
+            require_finite_result(product.data if is_sparse(product) else product, a, b)
+        return kind.csr(sparse_rows(product, 1, kind.device)) if is_sparse(product) else kind.adopt(product)

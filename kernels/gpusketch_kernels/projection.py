@@ -6,11 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpusketch_kernels.plan import Array, Device, Launch, Run, row_tiles
-from gpusketch_kernels.sparse import SparseRows
+from gpusketch_kernels.sparse import SparseRows, is_sparse
 from gpusketch_kernels.tables import ProjectionTables
 
 # From this density on, BLAS beats a sparse product.
 DENSE_FROM = 0.04
+
+
+def _is_worth_densifying(entries: int, shape: tuple[int, int]) -> bool:
+    return entries > DENSE_FROM * shape[0] * shape[1]
+
+
+def _copied_width(x: Array, real: np.dtype) -> int:
+    is_copied = _is_worth_densifying(len(x.data), x.shape) if isinstance(x, SparseRows) else x.dtype != real
+    return x.shape[1] * is_copied
 
 
 @dataclass(frozen=True)
@@ -31,27 +40,33 @@ class BlasProjection:
             device.keep(own.astype(real) * scale) for own, scale in zip(tables.matrices, scales, strict=True)
         )
 
-        def project(x: Array, matrix: Array, out: Array) -> Array:
+        def as_operand(x: Array) -> Array:
             if not isinstance(x, SparseRows):
-                return xp.matmul(x.astype(real, copy=False), matrix, out=out)
+                return x.astype(real, copy=False)
             rows = device.csr(x.trimmed())
-            if rows.nnz > DENSE_FROM * x.shape[0] * x.width:
-                return xp.matmul(rows.toarray(), matrix, out=out)
-            out[...] = rows @ matrix
+            return rows.toarray() if _is_worth_densifying(rows.nnz, x.shape) else rows
+
+        def project(x: Array, matrix: Array, out: Array) -> Array:
+            if not is_sparse(x):
+                return xp.matmul(x, matrix, out=out)
+            out[...] = x @ matrix
             return out
 
+        # A tile stays in the cache between the factors, unless reading the matrices again would cost more.
+        budget = min(2 * device.workspace_bytes, max(device.tile_bytes_for_reuse, 16 * first.nbytes))
+
+        @np.errstate(over="ignore", invalid="ignore")
         def run(inputs: Sequence[Array], out: Array, _: None) -> None:
             is_direct = out.dtype == real and out.flags.c_contiguous
-            row_bytes = (2 - is_direct) * out.shape[1] * real.itemsize + (inputs[0].dtype != real) * 4 * len(first)
-            tiles = row_tiles(out.shape[0], row_bytes, 2 * device.workspace_bytes)
-            buffers = device.empty((bool(others) + (not is_direct), *out[tiles[0]].shape), real)
-            for tile in tiles:
-                rows = slice(tile.stop - tile.start)
-                product = out[tile] if is_direct else buffers[-1, rows]
-                with np.errstate(over="ignore", invalid="ignore"):
-                    project(inputs[0][tile], first, product)
-                    for x, matrix in zip(inputs[1:], others, strict=True):
-                        product *= project(x[tile], matrix, buffers[0, rows])
+            row_bytes = (bool(others) + (not is_direct)) * out.shape[1] * real.itemsize
+            row_bytes += _copied_width(inputs[0], real) * real.itemsize
+            for tile in row_tiles(out.shape[0], row_bytes, budget):
+                product = out[tile] if is_direct else device.empty(out[tile].shape, real)
+                project(operand := as_operand(inputs[0][tile]), first, product)
+                factor = device.empty(product.shape, real) if others else None
+                for k, matrix in enumerate(others, start=1):
+                    operand = operand if inputs[k] is inputs[k - 1] else as_operand(inputs[k][tile])
+                    product *= project(operand, matrix, factor)
                 if not is_direct:
                     device.copy(out[tile], product)
 

@@ -105,3 +105,9 @@ def test_cancellation_is_no_mismatch(each_kernel, rng):
     x = normal(rng, (4, 256), "f8")
     x -= sketch.adjoint(sketch(x)) * 8 / 256  # in the null space, so the result is all rounding
     gs.testing.assert_matches_reference(sketch, each_kernel.put(x.astype("f4")))
+
+
+def test_assert_matches_reference_sees_the_copies_around_a_kernel(monkeypatch, rng):
+    monkeypatch.setattr("gpusketch_kernels.cpu.device.copy", lambda target, source: np.negative(source, out=target))
+    with pytest.raises(AssertionError, match="copies for fwht"):
+        gs.testing.assert_matches_reference(gs.fwht, normal(rng, (3, 16))[:, ::2])

@@ -135,7 +135,7 @@ def test_top_inner_products_among_many_ties(each_device, k, levels, rng):
     assert len(set(zip(i, j, strict=True))) == k
 
 
-@pytest.mark.parametrize("store", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("store", [np.asarray, sp.csr_array])
 def test_a_sample_that_keeps_no_term_is_zero(each_device, store):
     product = each_device.run(gs.sampled_matmul, store(np.zeros((2, 5))), store(np.ones((5, 3))), n_draws=2)
     assert product.shape == (2, 3) and not abs(product).sum()
@@ -148,3 +148,15 @@ def test_the_terms_kept_depend_on_neither_order_nor_scale(order, scale, rng):
     got = gs.sampled_matmul((scale * a).astype("f4", order=order), b.astype("f4", order=order), 50, seed=0)
     expected = scale * gs.sampled_matmul(a, b, 50, seed=0)
     np.testing.assert_allclose(got, expected, atol=1e-5 * np.abs(expected).max())
+
+
+def test_an_infinity_that_only_lowers_products_is_refused(each_device):
+    x, y = np.ones((3, 2)), np.ones((4, 2))
+    y[2, 1] = -np.inf
+    with pytest.raises(ValueError, match="Y contains NaN or infinity, first at row 2, column 1"):
+        gs.top_inner_products(each_device.put(x), each_device.put(y), 1)
+
+
+def test_a_sampled_product_that_overflows_is_refused():
+    with pytest.raises(ValueError, match="overflows float32"):
+        gs.sampled_matmul(np.full((2, 9), 1e20, "f4"), np.full((9, 2), 1e20, "f4"), 9)

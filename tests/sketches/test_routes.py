@@ -80,3 +80,12 @@ def test_sums_of_many_sparse_entries(each_device, name, rng):
     got = single.summed(each_device.put(x), weights=each_device.put(weights))
     assert_close(each_device.get(got), apply(single, weights @ x))
     assert_close(each_device.run(pair.apply_tensor, x), apply(pair, np.eye(300), x).sum(axis=0))
+
+
+@pytest.mark.parametrize(
+    ("shape", "m"), [((40_000, 30), 50), ((3000, 300), 2000), ((400, 5000), 7), ((50, 40), 50_000)]
+)
+@pytest.mark.parametrize("dtype", FLOATS[1:3], ids=str)
+def test_tall_matrices_that_threads_share(shape, m, dtype, rng):
+    tall, sketch = normal(rng, shape, dtype), gs.CountSketch(shape[0], m, 0)
+    assert_close(sketch(tall, axis=0), apply(sketch, tall.T).T)

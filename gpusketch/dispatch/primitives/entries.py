@@ -8,7 +8,8 @@ import numpy as np
 from gpusketch.dispatch.check import Comparison, Magnitudes
 from gpusketch.dispatch.config import current_config
 from gpusketch.dispatch.operands import float_type
-from gpusketch.dispatch.primitive import Primitive, dense_copy, is_check_due, record_check, rows_to_check
+from gpusketch.dispatch.primitive import Primitive, dense_copy
+from gpusketch.dispatch.proofs import is_check_due, record_check, rows_to_check
 from gpusketch.dispatch.staging import Intake, with_data_type
 from gpusketch.reference import entries as reference
 from gpusketch_kernels.dtypes import accumulator

@@ -42,7 +42,8 @@ class CountSketch(Hashing):
         )
 
     def cpu_plan(self, tables: HashTables, layout: Layout) -> Plan:
-        from gpusketch_kernels.cpu.count_sketch import CpuCountSketch, CpuTallCountSketch
+        from gpusketch_kernels.cpu.count_sketch import CpuCountSketch
+        from gpusketch_kernels.cpu.tall_count_sketch import CpuTallCountSketch
 
         return (CpuTallCountSketch if layout.columnar or layout.columnar_output else CpuCountSketch)(layout.real)
 

@@ -35,6 +35,9 @@ from gpusketch_kernels.cpu.simd import (
 from gpusketch_kernels.dtypes import complex_of
 from gpusketch_kernels.tables import HashTables
 
+# Up to this many rows enter and leave their lanes a value at a time, which beats transposing whole vectors.
+FEW_ROWS = 3
+
 Convolve = Callable[[np.ndarray, np.ndarray], None]
 """``convolve(rows, queued)`` writes the output of the queued rows. `rows` describes inputs, output and terms."""
 
@@ -48,6 +51,23 @@ def _add_dense(rows: Any, matrix: int, group: Any, buckets: Any, signs: Any, sig
         for column in range(count):
             at, sign = buckets[first + column] * lanes, splat(signs[first + column], signal)
             store(signal, at, load(signal, at) + sign * load(spare, column * lanes))
+
+
+@helper
+def _gather(signal: Any, buckets: Any, signs: Any, rows: Any, matrix: int, group: Any, spare: Any) -> None:
+    """The transpose of a count sketch."""
+    lanes = lanes_of(signal)
+    if len(group) <= FEW_ROWS:
+        for lane in range(len(group)):
+            out = row_of(rows, matrix, group[lane], signal)
+            for j in range(len(buckets)):
+                out[j] = signs[j] * signal[np.uint64(buckets[j] * lanes + lane)]
+        return
+    for first in range(0, len(buckets), CHUNK):
+        count = min(CHUNK, len(buckets) - first)
+        for j in range(first, first + count):
+            store(spare, (j - first) * lanes, splat(signs[j], signal) * load(signal, buckets[j] * lanes))
+        deliver(spare, rows, matrix, group, first, count, advance(spare, STAGE_SIZE))
 
 
 @helper
@@ -107,7 +127,7 @@ def _take_factor(rows: Any, factor: int, queued: Any, m: int, tables: Any, space
         advance(start_of(tables.signs), offsets[factor]),
     )
     clear(signal, 2 * half * lanes)
-    if rows[factor, INDEX_BYTES]:
+    if rows[factor, INDEX_BYTES] or len(queued) <= FEW_ROWS:
         for lane in range(len(queued)):
             scatter_row(rows, factor, queued[lane], buckets, signs, advance(signal, lane), lanes)
     else:
@@ -167,24 +187,22 @@ def _pool(rows: np.ndarray, queued: np.ndarray, target: int, tables: Any, space:
 
 @kernel
 def _correlate(
-    rows: np.ndarray, queued: np.ndarray, item: int, tables: Any, space: Any, buckets: Any, signs: Any, gathered: Any
+    rows: np.ndarray, queued: np.ndarray, item: int, tables: Any, space: Any, buckets: Any, signs: Any
 ) -> None:
     """Convolves any number of rows, and writes the columns `buckets`. All share row `item` of the last factor."""
-    last, signal, results = len(tables.offsets) - 2, start_of(space.signal), start_of(gathered)
+    last, signal = len(tables.offsets) - 2, start_of(space.signal)
     lanes, m = lanes_of(signal), rows[last, WIDTH]
     for first in range(0, len(queued), lanes):
         group = queued[first : first + lanes]
         if item < 0:  # each row has its own
             _take_factor(rows, last, group, m, tables, space)
         elif first == 0 or last > 1:  # a single other factor leaves this one's spectrum in place
-            space.item[0] = item
+            space.item[:] = item  # in every lane
             _take_factor(rows, last, space.item, m, tables, space)
         for factor in range(last - 1, -1, -1):
             _take_factor(rows, factor, group, m, tables, space)
         _invert(signal, m, tables)
-        for j in range(len(buckets)):
-            store(results, j * lanes, splat(signs[j], signal) * load(signal, buckets[j] * lanes))
-        deliver(results, rows, last + 1, group, 0, len(buckets), start_of(space.spare))
+        _gather(signal, buckets, signs, rows, last + 1, group, start_of(space.spare))
 
 
 class LaneTables(NamedTuple):
@@ -229,7 +247,7 @@ class LaneConvolution:
 
     def _space(self) -> Space:
         signal, product = self._vectors(self.length, 2)
-        return Space(signal, product, self._vectors(2 * STAGE_SIZE // self.group)[0], np.empty(1, np.int64))
+        return Space(signal, product, self._vectors(2 * STAGE_SIZE // self.group)[0], np.empty(self.group, np.int64))
 
     def convolving(self, n_rows: int) -> Convolve:
         space = self._space()
@@ -240,5 +258,5 @@ class LaneConvolution:
         return lambda rows, queued, target: _pool(rows, queued, target, self._tables, space, sums)
 
     def correlating(self, buckets: np.ndarray, signs: np.ndarray) -> Callable[[np.ndarray, np.ndarray, int], None]:
-        space, gathered = self._space(), self._vectors(len(buckets))
-        return lambda rows, queued, item: _correlate(rows, queued, item, self._tables, space, buckets, signs, gathered)
+        space = self._space()
+        return lambda rows, queued, item: _correlate(rows, queued, item, self._tables, space, buckets, signs)

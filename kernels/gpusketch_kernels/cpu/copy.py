@@ -43,7 +43,7 @@ def _copy_matrix(target: np.ndarray, source: np.ndarray) -> None:
 
     move = conversion.transpose if turns else conversion.convert
     if not _is_contiguous(source):  # closing the gaps first is still far quicker than NumPy's conversion
-        _copy_matrix(target, source.copy("K"))
+        _copy_matrix(target, source.view(f"u{source.itemsize}").copy("K").view(source.dtype))
     elif not _is_contiguous(target):
         _copy_matrix(whole := np.empty_like(target), source)
         _copy_in_blocks(target, whole, turns=False)

@@ -1,18 +1,21 @@
 """``y = H x / √length`` on the CPU."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from gpusketch_kernels.cpu.butterflies import four, sweep, transform, transform_short
+from gpusketch_kernels.cpu.butterflies import sweep, transform, transform_short
 from gpusketch_kernels.cpu.device import Cpu
 from gpusketch_kernels.cpu.launch import WIDTH, CpuPlan, describe_rows, row_of
 from gpusketch_kernels.cpu.simd import (
     advance,
-    inline,
+    butterflies_across_pairs,
+    butterfly_within_pairs,
     kernel,
     lanes_of,
+    load_before,
+    splat,
+    store_before,
 )
 from gpusketch_kernels.cpu.threads import split_among_threads
 from gpusketch_kernels.plan import Run
@@ -20,22 +23,6 @@ from gpusketch_kernels.tables import TransformTables
 
 # Threads share a row this long: each transforms eighths of it, and then positions across the eighths.
 SHARED_LENGTH = 1 << 19
-
-
-@inline
-def _transform_scalars(x: Any, target: Any, length: int, gain: float) -> None:
-    if length == 8:
-        low, high = four(x[0], x[1], x[2], x[3]), four(x[4], x[5], x[6], x[7])
-        for i in range(4):
-            target[i], target[i + 4] = gain * (low[i] + high[i]), gain * (low[i] - high[i])
-    elif length == 4:
-        results = four(x[0], x[1], x[2], x[3])
-        for i in range(4):
-            target[i] = gain * results[i]
-    elif length == 2:
-        target[0], target[1] = gain * (x[0] + x[1]), gain * (x[0] - x[1])
-    else:
-        target[0] = x[0]
 
 
 @kernel
@@ -49,10 +36,11 @@ def _transform_parts(rows: np.ndarray, start: int, stop: int, log_parts: int, ga
         )
         if length >= 8 * lanes_of(source):
             transform(source, target, length, None, gain[0], False)
-        elif length >= lanes_of(source):
+        elif length > lanes_of(source):
             transform_short(source, target, length, None, gain[0])
-        else:
-            _transform_scalars(source, target, length, gain[0])
+        else:  # zeros after a short row leave its transform in the first lanes
+            x = load_before(source, 0, length) * splat(gain[0], source)
+            store_before(target, 0, butterflies_across_pairs(butterfly_within_pairs(x)), length)
 
 
 @kernel

@@ -14,7 +14,18 @@ import numpy as np
 
 from gpusketch_kernels.cpu.halves import REAL, read_vector, write_vector
 from gpusketch_kernels.cpu.launch import ADDRESS, COLUMN_STEP, ENCODING, STEP, WIDTH
-from gpusketch_kernels.cpu.simd import VECTOR_BYTES, advance, helper, inline, lanes_of, load, prefetch, store, transpose
+from gpusketch_kernels.cpu.simd import (
+    VECTOR_BYTES,
+    advance,
+    helper,
+    inline,
+    lanes_of,
+    load,
+    pointer_to,
+    prefetch,
+    store,
+    transpose,
+)
 from gpusketch_kernels.cpu.threads import split_among_threads
 from gpusketch_kernels.plan import ceil_div
 
@@ -43,12 +54,19 @@ def collect(rows: Any, matrix: int, group: Any, first: int, count: int, vectors:
     for left in range(0, count, CHUNK):
         width = min(CHUNK, count - left)
         ahead, size = _next_chunk(rows, matrix, first + left + width, lanes)
-        for lane in range(lanes):
+        direct = width // lanes * lanes if encoding == REAL and len(group) == lanes == group[-1] + 1 - group[0] else 0
+        for at in range(0, direct, lanes):
+            start = address + group[0] * step
+            for lane in range(lanes):
+                prefetch(start + lane * step + ahead + at * size)
+            square = advance(pointer_to(start, stage), first + left + at)
+            transpose(square, step // size, advance(vectors, (left + at) * lanes), lanes)
+        for lane in range(lanes if direct < width else 0):
             start, line = address + group[min(lane, len(group) - 1)] * step, advance(stage, lane * PITCH)
-            for at in range(0, width, lanes):
+            for at in range(direct, width, lanes):
                 prefetch(start + ahead + at * size)
                 store(line, at, read_vector(start, encoding, first + left + at, first + count, stage))
-        for at in range(0, width, lanes):
+        for at in range(direct, width, lanes):
             transpose(advance(stage, at), PITCH, advance(vectors, (left + at) * lanes), lanes)
 
 

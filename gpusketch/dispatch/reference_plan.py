@@ -1,0 +1,47 @@
+"""``kernels="reference"``: the definition itself, a few rows at a time, on arrays of any storage."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpusketch.dispatch.batches import each_once, take
+from gpusketch_kernels.dtypes import FLOAT64
+from gpusketch_kernels.plan import Array, Device, Launch, Run, row_tiles
+from gpusketch_kernels.sparse import SparseRows
+
+
+def in_float64(xp: Any, x: Array) -> Array:
+    if not isinstance(x, SparseRows):
+        return x.astype(FLOAT64)
+    rows, columns, values = x.coordinates(xp)
+    dense = xp.zeros(x.shape)
+    xp.add.at(dense, (rows, columns), values.astype(FLOAT64))
+    return dense
+
+
+@dataclass(frozen=True)
+class ReferencePlan:
+    name: str
+    definition: Callable[..., Array]
+
+    @property
+    def variant(self) -> str:
+        return f"reference {self.name}"
+
+    def launches(self, n_rows: int) -> list[Launch]:
+        return []
+
+    def bind(self, device: Device, tables: Any) -> Run:
+        widened = partial(in_float64, device.xp)
+
+        @np.errstate(all="ignore")
+        def run(inputs: Sequence[Array], out: Array, terms: Array | None) -> None:
+            row_bytes = 64 * (sum(x.shape[1] for x in inputs) + len(inputs) * out.shape[1])
+            for tile in row_tiles(out.shape[0], row_bytes, device.workspace_bytes):
+                row_terms = None if terms is None else widened(terms[tile])
+                out[tile] = self.definition(tables, each_once(widened, take(inputs, tile)), row_terms, device.xp)
+
+        return run
