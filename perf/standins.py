@@ -75,6 +75,7 @@ def main() -> None:
             "variants",
             "most registers",
             "spilled bytes",
+            "least occupancy",
             "with 16-byte loads",
             "with matrix instructions",
         ],
@@ -98,6 +99,7 @@ def main() -> None:
                     len(builds),
                     max(each.registers for each in builds),
                     max(each.stack_bytes for each in builds),
+                    f"{min(each.occupancy for each in builds):.0%}",
                     sum(each.count(r"LDG\S*\.128") > 0 for each in builds),
                     sum(each.count("HG?MMA") > 0 for each in builds),
                 )

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 
 from gpusketch.dispatch.operands import float_type
 from gpusketch_kernels.gpu import VECTOR_BYTES
-from gpusketch_kernels.plan import Array, Device, Layout, has_contiguous_columns, has_contiguous_rows
+from gpusketch_kernels.plan import Array, Device, Layout, has_contiguous_rows, is_columnar
 from gpusketch_kernels.sparse import SparseRows
 
 MANY_ROWS = 16
@@ -46,4 +46,4 @@ def layout_of(device: Device, inputs: Sequence[Array], out: Array) -> Layout:
 
 
 def _is_columnar(x: Array) -> bool:
-    return not isinstance(x, SparseRows) and has_contiguous_columns(x) and not has_contiguous_rows(x)
+    return not isinstance(x, SparseRows) and is_columnar(x)

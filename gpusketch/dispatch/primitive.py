@@ -17,9 +17,9 @@ from gpusketch.dispatch.operands import float_type
 from gpusketch.dispatch.proofs import dense_on_host, is_check_due, record_check, rows_to_check
 from gpusketch.dispatch.reference_plan import ReferencePlan
 from gpusketch.dispatch.staging import Intake, Staging
-from gpusketch_kernels.plan import Array, Device, Layout, Limits, Plan, Run
+from gpusketch_kernels.plan import Array, Device, Layout, Limits, Plan, Run, is_columnar
 from gpusketch_kernels.sparse import SparseRows
-from gpusketch_kernels.tables import NO_TABLES, Tables
+from gpusketch_kernels.tables import LengthTables, tables_of_length
 
 
 class Step(NamedTuple):
@@ -42,6 +42,8 @@ class Primitive(ABC):
 
     name: ClassVar[str]
     takes_sparse: ClassVar[bool] = False
+    gpu_orders: ClassVar[str] = "CS"
+    """GPU kernels take any strides, but most would use only an eighth of each sector of a contiguous column."""
 
     def cpu_intake(self, tables: Any, layout: Layout) -> Intake:
         return Intake(sparse=self.takes_sparse)
@@ -82,7 +84,7 @@ class Primitive(ABC):
                 way = _bound(plan, device, tables), plan.variant
             tables.bound[key] = way
         if type(way) is Staging:
-            for tile, rows, written in way.tiles(device, inputs, out, _write_dense):
+            for tile, rows, written in way.tiles(device, inputs, out, _copy):
                 self(device, tables, rows, written, take_if_given(terms, tile))
             if config.check == EVERY_ROW and steps is None:  # the checks within saw only the copies
                 self._check(device, tables, inputs, out, terms, f"copies for {self.name}")
@@ -96,7 +98,11 @@ class Primitive(ABC):
             ranges.in_range("reference check", (), self._check, device, tables, inputs, out, terms, variant)
 
     def _intake(self, device: Device, tables: Any, layout: Layout) -> Intake:
-        return self.cpu_intake(tables, layout) if device.limits is None else Intake("A", self.takes_sparse, True, True)
+        return (
+            self.cpu_intake(tables, layout)
+            if device.limits is None
+            else Intake(self.gpu_orders, self.takes_sparse, True, True)
+        )
 
     def _plan(self, device: Device, tables: Any, layout: Layout, preference: str) -> Plan:
         if device.limits is None:
@@ -123,43 +129,49 @@ def _bound(plan: Plan, device: Device, tables: Any) -> Run:
     return run
 
 
-class Densify(Primitive):
-    """Sparse rows as dense ones. It lives here because every primitive without a sparse kernel relies on it."""
+class Copy(Primitive):
+    """Rows as they are, in other storage. It lives here because all other primitives rely on it."""
 
-    name = "densify"
+    name = "copy"
     takes_sparse = True
+    gpu_orders = "CFS"
 
-    def cpu_plan(self, tables: Tables, layout: Layout) -> Plan:
+    def cpu_plan(self, tables: LengthTables, layout: Layout) -> Plan:
         from gpusketch_kernels.cpu.count_sketch import CpuDensify
 
-        return CpuDensify(layout.source)
+        return CpuDensify(layout.real)
 
-    def gpu_plan(self, tables: Tables, layout: Layout, limits: Limits, preference: str) -> Plan:
+    def gpu_plan(self, tables: LengthTables, layout: Layout, limits: Limits, preference: str) -> Plan:
         from gpusketch_kernels.cuda.scatter import Scatter
+        from gpusketch_kernels.cuda.transpose import CudaTranspose
 
-        return Scatter(layout.source, np.dtype(layout.index_types[0]), hashes=False)
+        if (index := layout.index_types[0]) is not None:
+            return Scatter(layout.source, index, hashes=False)
+        return CudaTranspose(layout.source, tables.length, layout.columnar)
 
-    def reference(self, tables: Tables, inputs: Sequence[Array], terms: None, xp: Any) -> Array:
+    def reference(self, tables: LengthTables, inputs: Sequence[Array], terms: None, xp: Any) -> Array:
         return inputs[0]
 
-    def magnitudes(self, tables: Tables, inputs: Sequence[np.ndarray], terms: Any) -> Magnitudes:
+    def magnitudes(self, tables: LengthTables, inputs: Sequence[np.ndarray], terms: Any) -> Magnitudes:
         return Magnitudes(row_norms(inputs[0])[None])
 
 
-_densify = Densify()
+_by_kernel = Copy()
 
 
-def _write_dense(device: Device, x: SparseRows, out: Array) -> None:
-    _densify(device, NO_TABLES, [x], out)
+def _copy(device: Device, target: Array, source: Array) -> None:
+    """Our kernels make sparse rows dense, and turn a matrix on a GPU. The device's own copy does the rest."""
+    if isinstance(source, SparseRows) or (
+        device.limits is not None and source.dtype == target.dtype and is_columnar(source) != is_columnar(target)
+    ):
+        _by_kernel(device, tables_of_length(source.shape[1]), [source], target)
+    else:
+        device.copy(target, source)
 
 
 def dense_copy(device: Device, x: Array, dtype: np.dtype) -> Array:
     """Rows, dense or sparse, as a new C-ordered matrix."""
-    copy = device.empty(x.shape, dtype)
-    if isinstance(x, SparseRows):
-        _write_dense(device, x, copy)
-    else:
-        device.copy(copy, x)
+    _copy(device, copy := device.empty(x.shape, dtype), x)
     return copy
 
 

@@ -31,7 +31,7 @@ class Intake(NamedTuple):
     """What a kernel takes as it is. Anything else reaches it through a copy."""
 
     orders: str = "C"
-    """"C" for contiguous rows and "F" for contiguous columns, of which a copy gets the first; "A" for any strides."""
+    """Of C (contiguous rows), F (contiguous columns) and S (neither). A copy gets the first."""
     sparse: bool = False
     reads_16_bits: bool = False
     writes_16_bits: bool = False
@@ -39,15 +39,14 @@ class Intake(NamedTuple):
     def fits(self, x: Array) -> bool:
         if isinstance(x, SparseRows):
             return self.sparse
-        if "A" in self.orders:
-            return True
-        by_rows = has_contiguous_rows(x)
-        return x.flags.aligned and (
-            ("C" in self.orders and by_rows) or ("F" in self.orders and has_contiguous_columns(x))
-        )
+        if isinstance(x, np.ndarray) and not x.flags.aligned:
+            return False
+        own = "C" * has_contiguous_rows(x) + "F" * has_contiguous_columns(x)
+        return any(order in self.orders for order in own or "S")
 
 
-Densify = Callable[[Device, SparseRows, Array], None]
+Copy = Callable[[Device, Array, Array], None]
+"""``copy(device, target, source)``, where the source may be sparse."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ class Staging:
         is_dense = not layout.has_sparse
         source = layout.source if intake.reads_16_bits and is_dense and real != FLOAT64 else real
         # Only a GPU's dense kernels narrow float64 as they write it.
-        writes_narrow = intake.writes_16_bits and is_dense and (real != FLOAT64 or "A" in intake.orders)
+        writes_narrow = intake.writes_16_bits and is_dense and (real != FLOAT64 or "S" in intake.orders)
         own = cls(intake, source, layout.target if writes_narrow else real)
         return None if own._takes(out, own.target) and all(own._takes(x, source) for x in inputs) else own
 
@@ -78,20 +77,17 @@ class Staging:
         return x.data.shape[0] // x.shape[0] if self.intake.sparse and isinstance(x, SparseRows) else x.shape[1]
 
     def tiles(
-        self, device: Device, inputs: Sequence[Array], out: Array, densify: Densify
+        self, device: Device, inputs: Sequence[Array], out: Array, copy: Copy
     ) -> Iterator[tuple[slice, Sequence[Array], Array]]:
         """Inputs and output that the kernel takes."""
 
         def prepare(x: Array) -> Array:
             if self._takes(x, self.source):
                 return x
-            if not isinstance(x, SparseRows):
-                device.copy(copy := self._empty(device, x.shape, self.source), x)
-            elif self.intake.sparse:
-                copy = with_data_type(x, self.source)
-            else:
-                densify(device, x, copy := device.empty(x.shape, self.source))
-            return copy
+            if isinstance(x, SparseRows) and self.intake.sparse:
+                return with_data_type(x, self.source)
+            copy(device, taken := self._empty(device, x.shape, self.source), x)
+            return taken
 
         copies_out = not self._takes(out, self.target)
         row_bytes = sum(map(self._copied_width, {id(x): x for x in inputs}.values())) * self.source.itemsize
@@ -102,4 +98,4 @@ class Staging:
             written = self._empty(device, part.shape, self.target) if copies_out else part
             yield tile, each_once(prepare, rows), written
             if copies_out:
-                device.copy(part, written)
+                copy(device, part, written)

@@ -1,7 +1,6 @@
 """The fast Walsh-Hadamard transform."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 from gpusketch.dispatch.batches import over_batch
@@ -10,15 +9,13 @@ from gpusketch.dispatch.primitives.hadamard import transform
 from gpusketch.dispatch.ranges import traced
 from gpusketch.dispatch.routes import routed
 from gpusketch_kernels.plan import Array, Device
-from gpusketch_kernels.tables import TransformTables
+from gpusketch_kernels.tables import tables_of_length
 
 MAX_LENGTH = 1 << 28
 
-_tables_of = cache(TransformTables)
-
 
 def transform_rows(device: Device, inputs: Sequence[Array], out: Array) -> None:
-    transform(device, _tables_of(out.shape[1]), inputs, out)
+    transform(device, tables_of_length(out.shape[1]), inputs, out)
 
 
 def require_length(length: int, axis: int) -> None:

@@ -80,6 +80,10 @@ class Layout(NamedTuple):
     rows: int = 16
     """Their number, rounded up to a power of two and at most 16. Only CPU plans may depend on it."""
 
+    def is_mostly_columnar(self, input_width: int, output_width: int) -> bool:
+        """The wider side decides, so that only the narrower may be at odds with a kernel."""
+        return self.columnar if input_width >= output_width else self.columnar_output
+
     @property
     def has_sparse(self) -> bool:
         return any(index is not None for index in self.index_types)
@@ -122,6 +126,10 @@ def has_contiguous_rows(matrix: Array) -> bool:
 
 def has_contiguous_columns(matrix: Array) -> bool:
     return matrix.strides[0] == matrix.itemsize and matrix.strides[1] != 0
+
+
+def is_columnar(matrix: Array) -> bool:
+    return has_contiguous_columns(matrix) and not has_contiguous_rows(matrix)
 
 
 def ceil_div(count: int, size: int) -> int:

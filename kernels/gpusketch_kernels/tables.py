@@ -1,7 +1,7 @@
 """The constant operands of each primitive, as host arrays. Plans lay them out afresh for their kernels."""
 
 from dataclasses import dataclass, field, fields
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -28,10 +28,13 @@ NO_TABLES = Tables()
 
 
 @dataclass(frozen=True, eq=False)
-class TransformTables(Tables):
-    """The orthonormal Walsh-Hadamard transform of one length."""
+class LengthTables(Tables):
+    """For a primitive that the length of its rows defines."""
 
     length: int
+
+
+tables_of_length = lru_cache(256)(LengthTables)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ import pytest
 
 from gpusketch.bench.timing import Stopwatch
 from gpusketch_kernels.cpu.fwht import CpuFwht
-from gpusketch_kernels.tables import TransformTables
+from gpusketch_kernels.tables import LengthTables
 
 
 def test_info_lists_what_is_there(command):
@@ -25,7 +25,7 @@ def test_check_passes_on_every_device(command):
 
 
 def test_check_fails_on_a_wrong_kernel(command, monkeypatch):
-    monkeypatch.setattr("gpusketch.sketches.fwht._tables_of", TransformTables)
+    monkeypatch.setattr("gpusketch.sketches.fwht._tables_of", LengthTables)
     monkeypatch.setattr(CpuFwht, "bind", lambda *_: lambda inputs, out, terms: out.fill(1))
     result = command("check --device cpu")
     assert result.status == 1 and "MISMATCH: kernel numba fwht" in result.out

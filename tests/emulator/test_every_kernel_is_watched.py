@@ -9,9 +9,9 @@ import gpusketch as gs
 import gpusketch_kernels
 from gpusketch.dispatch.config import checking_every_row
 from gpusketch.selfcheck import CASES, Inputs
-from gpusketch.sketches.fwht import _tables_of
 from gpusketch_kernels.dtypes import FLOAT32
 from gpusketch_kernels.gpu import gpu
+from gpusketch_kernels.tables import tables_of_length
 
 pytestmark = pytest.mark.emulator
 
@@ -56,18 +56,19 @@ FAULTS = {
     "monomials": ("monomials.cu", "factor < degree &&", "factor < degree - 1 &&", "exact features"),
     "fourier_features": ("fourier.cu", "stage < 3", "stage < 2", "RBF"),
     "fourier_columns": ("fourier.cu", "terms + 2 * row, scale);\n}", "terms + 2 * row, -scale);\n}", "RBF, long"),
+    "transpose": ("transpose.cu", "square[row * (SIDE + 1) + along]", "square[row * (SIDE + 1)]", "SRHT, axis=0"),
     "entry_sums": ("entries.cu", "sums[3] += size != 0", "sums[3] += 1", "sparsify"),
     "sample_entries": ("entries.cu", "x[i] / weights[i]", "x[i]", "sparsify, sparse"),
 }
 
 
 def run_case(name, kernels):
-    _tables_of.cache_clear()
+    tables_of_length.cache_clear()
     try:
         with gs.config_context(kernels=kernels), checking_every_row(), pytest.raises(gs.KernelMismatchError):
             CASES[name](Inputs(gpu(0), FLOAT32))
     finally:
-        _tables_of.cache_clear()
+        tables_of_length.cache_clear()
 
 
 @pytest.mark.parametrize(("file", "right", "wrong", "case"), FAULTS.values(), ids=FAULTS)

@@ -9,7 +9,7 @@ from gpusketch_kernels.cuda.fwht import CudaFwht
 from gpusketch_kernels.cuda.hadamard_product import CudaHadamardProduct
 from gpusketch_kernels.dtypes import FLOAT32
 from gpusketch_kernels.plan import Layout, Limits
-from gpusketch_kernels.tables import TransformTables
+from gpusketch_kernels.tables import LengthTables
 from tests.truth import FLOATS
 
 T4, RTX_3060, H100 = Limits(75, 64 << 10, 40), Limits(86, 99 << 10, 28), Limits(90, 227 << 10, 132)
@@ -25,7 +25,7 @@ def test_the_fewest_passes(dims, limits, launches):
 
 
 def test_the_longest_transform_takes_two_passes():
-    assert len(CudaFwht.choose(TransformTables(1 << 24), Layout(FLOAT32, FLOAT32), RTX_3060).launches(1)) == 2
+    assert len(CudaFwht.choose(LengthTables(1 << 24), Layout(FLOAT32, FLOAT32), RTX_3060).launches(1)) == 2
 
 
 @given(

@@ -32,3 +32,10 @@ def test_tensor_sketch_reads_its_input_once_and_scales_in_no_pass_of_its_own(cud
     x = cuda.put(normal(rng, (8, 784)))
     traffic = measure(gs.TensorSketch((784,) * 3, 1024, 0), x, x, x)
     assert traffic.launches == 4 and traffic.data <= 1.1
+
+
+@pytest.mark.parametrize("dtype", FLOATS[1:3], ids=str)
+@pytest.mark.parametrize("sketch", [gs.SRHT(96, 160, 0), gs.CountSketch(8, 2048, 0)], ids=repr)
+def test_columns_move_in_whole_sectors(cuda, sketch, dtype, rng):
+    tall = cuda.put(normal(rng, (*sketch.dims, 64), dtype))
+    assert measure(sketch, tall, axis=0).data <= 1.1

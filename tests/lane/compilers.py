@@ -27,6 +27,13 @@ class Build:
     shared_bytes: int
     instructions: Counter
 
+    @property
+    def occupancy(self):
+        """The share of sm_90's 64 warps that fit. Registers come in eights, and each block takes 1 KiB more."""
+        by_registers = (1 << 16) // (-(-self.registers // 8) * 8 * self.threads)
+        blocks = min(32, 2048 // self.threads, by_registers, (228 << 10) // (self.shared_bytes + 1024))
+        return blocks * self.threads / 2048
+
     def count(self, pattern):
         return sum(count for name, count in self.instructions.items() if re.match(pattern, name))
 

@@ -89,3 +89,9 @@ def test_sums_of_many_sparse_entries(each_device, name, rng):
 def test_tall_matrices_that_threads_share(shape, m, dtype, rng):
     tall, sketch = normal(rng, shape, dtype), gs.CountSketch(shape[0], m, 0)
     assert_close(sketch(tall, axis=0), apply(sketch, tall.T).T)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_a_gpu_turns_columns_on_the_way_in_and_out(gpu_backend, dtype, rng):
+    tall, sketch = normal(rng, (70, 45), dtype), gs.SRHT(70, 33, 0)
+    assert_close(gpu_backend.run(sketch, tall, axis=0), apply(sketch, tall.T).T)

@@ -60,12 +60,8 @@ def sample_entries(device: Device, tables: EntryWeights, x: Array, first_row: in
     real, (n_rows, width) = accumulator(float_type(x.dtype)), x.shape
     if isinstance(x, SparseRows):
         return _sample_tile(device, tables, with_data_type(x, real), first_row, real)
-    has_rows = (
-        x.dtype == real and x.strides[1] == x.itemsize and x.flags.aligned
-        if device.limits is None
-        else x.dtype == float_type(x.dtype)
-    )
-    if has_rows:
+    on_gpu = device.limits is not None
+    if Intake("CS" if on_gpu else "C").fits(x) and x.dtype == (float_type(x.dtype) if on_gpu else real):
         return _sample_tile(device, tables, x, first_row, real)
     tiles = row_tiles(n_rows, width * real.itemsize, device.workspace_bytes)
     parts = [

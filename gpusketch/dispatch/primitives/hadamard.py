@@ -10,26 +10,26 @@ from gpusketch.dispatch.primitive import Primitive
 from gpusketch.dispatch.staging import Intake
 from gpusketch.reference import hadamard as reference
 from gpusketch_kernels.plan import Array, Device, Layout, Limits, Plan
-from gpusketch_kernels.tables import HadamardTables, PullBackTables, TransformTables
+from gpusketch_kernels.tables import HadamardTables, LengthTables, PullBackTables
 
 
 class Transform(Primitive):
     name = "fwht"
 
-    def cpu_plan(self, tables: TransformTables, layout: Layout) -> Plan:
+    def cpu_plan(self, tables: LengthTables, layout: Layout) -> Plan:
         from gpusketch_kernels.cpu.fwht import CpuFwht
 
         return CpuFwht(layout.real)
 
-    def gpu_plan(self, tables: TransformTables, layout: Layout, limits: Limits, preference: str) -> Plan:
+    def gpu_plan(self, tables: LengthTables, layout: Layout, limits: Limits, preference: str) -> Plan:
         from gpusketch_kernels.cuda.fwht import CudaFwht
 
         return CudaFwht.choose(tables, layout, limits)
 
-    def reference(self, tables: TransformTables, inputs: Sequence[Array], terms: None, xp: Any) -> Array:
+    def reference(self, tables: LengthTables, inputs: Sequence[Array], terms: None, xp: Any) -> Array:
         return reference.hadamard(inputs[0], xp) / tables.length**0.5
 
-    def magnitudes(self, tables: TransformTables, inputs: Sequence[np.ndarray], terms: Any) -> Magnitudes:
+    def magnitudes(self, tables: LengthTables, inputs: Sequence[np.ndarray], terms: Any) -> Magnitudes:
         return Magnitudes(row_norms(inputs[0])[None], tables.length**-0.5)
 
 

@@ -20,6 +20,7 @@ GPU_TERMS_PER_COLUMN = 1
 
 class Hashing(Primitive):
     takes_sparse = True
+    gpu_orders = "CFS"
 
     def magnitudes(self, tables: HashTables, inputs: Sequence[np.ndarray], terms: np.ndarray | None) -> Magnitudes:
         # Errors pile up along a bucket. An expansion fills it with products, a count sketch with columns.
@@ -33,8 +34,7 @@ class CountSketch(Hashing):
     name = "count_sketch"
 
     def cpu_intake(self, tables: HashTables, layout: Layout) -> Intake:
-        """The order of the wider of input and output, so that only the narrower may need turning."""
-        by_columns = layout.columnar if tables.widths[0] >= tables.m else layout.columnar_output
+        by_columns = layout.is_mostly_columnar(tables.widths[0], tables.m)
         return (
             Intake("F", reads_16_bits=True)
             if by_columns and layout.index_types[0] is None and layout.rows > 1

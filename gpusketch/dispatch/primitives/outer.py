@@ -14,6 +14,7 @@ from gpusketch_kernels.tables import Tables
 
 class OuterProduct(Primitive):
     name = "outer_product"
+    gpu_orders = "CFS"
 
     def cpu_plan(self, tables: Tables, layout: Layout) -> Plan:
         from gpusketch_kernels.cpu.outer import CpuOuterProduct

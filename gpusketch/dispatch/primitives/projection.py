@@ -17,6 +17,7 @@ from gpusketch_kernels.tables import ProjectionTables
 
 class ProjectedProduct(Primitive):
     name = "projected_product"
+    gpu_orders = "CFS"
 
     def cpu_intake(self, tables: ProjectionTables, layout: Layout) -> Intake:
         return Intake("CF", sparse=True)

@@ -19,7 +19,7 @@ from gpusketch_kernels.cpu.simd import (
 )
 from gpusketch_kernels.cpu.threads import split_among_threads
 from gpusketch_kernels.plan import Run
-from gpusketch_kernels.tables import TransformTables
+from gpusketch_kernels.tables import LengthTables
 
 # Threads share a row this long: each transforms eighths of it, and then positions across the eighths.
 SHARED_LENGTH = 1 << 19
@@ -54,7 +54,7 @@ def _join_eighths(rows: np.ndarray, start: int, stop: int, like: np.ndarray) -> 
 class CpuFwht(CpuPlan):
     name = "fwht"
 
-    def bind(self, cpu: Cpu, tables: TransformTables) -> Run:
+    def bind(self, cpu: Cpu, tables: LengthTables) -> Run:
         length, gain = tables.length, np.array([tables.length**-0.5], self.real)
         log_parts = 3 if length >= SHARED_LENGTH else 0
 

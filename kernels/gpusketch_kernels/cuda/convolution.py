@@ -40,7 +40,7 @@ class Convolution(CudaPlan):
     @classmethod
     def choose(cls, tables: HashTables, layout: Layout, limits: Limits) -> "Convolution":
         real, series = accumulator(layout.source), tables.direction is not None
-        sketches = choose_count_sketches(tables, layout._replace(target=real), limits)
+        sketches = choose_count_sketches(tables, layout._replace(target=real, columnar_output=False), limits)
         return cls(sketches, real, tables.m, len(tables.widths), tables.constant != 0, series)
 
     @property

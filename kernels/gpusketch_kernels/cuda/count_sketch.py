@@ -253,7 +253,10 @@ def choose_count_sketches(tables: HashTables, layout: Layout, limits: Limits) ->
     if (index := layout.index_types[0]) is not None:
         return Scatter(source, index)
     # Every segment visits every bucket, so segments pay only if they hold more entries than there are buckets.
-    if (layout.columnar and len(widths) == 1) or not (staged.is_whole or tables.m <= staged.segment_length):
+    by_columns = (
+        layout.is_mostly_columnar(widths[0], tables.m) if factors == 1 else layout.columnar and len(widths) == 1
+    )
+    if by_columns or not (staged.is_whole or tables.m <= staged.segment_length):
         return Tall(source, target, buckets, entries, limits)
     return staged
 

@@ -11,7 +11,7 @@ from gpusketch_kernels.cuda.kernel import CudaKernel, CudaPlan
 from gpusketch_kernels.dtypes import accumulator
 from gpusketch_kernels.gpu import Gpu, Matrices, Pointer
 from gpusketch_kernels.plan import Array, Layout, Limits, Run, ceil_div, padded, row_tiles
-from gpusketch_kernels.tables import FourierTables, TransformTables
+from gpusketch_kernels.tables import FourierTables, LengthTables
 
 THREADS = 128
 
@@ -79,7 +79,7 @@ class LongFourier(CudaPlan):
 
     def bind(self, gpu: Gpu, tables: FourierTables) -> Run:
         real, length, frequencies = self.real, tables.signs.shape[2], len(tables.lengths)
-        transform, launch = self.transform.bind(gpu, TransformTables(length)), gpu.load(self.kernels[-1])
+        transform, launch = self.transform.bind(gpu, LengthTables(length)), gpu.load(self.kernels[-1])
         signs, centre = gpu.keep(tables.signs), gpu.keep(tables.centre.astype(real))
         turns = gpu.keep(padded(tables.turns * length**1.5, frequencies + 1, real))  # this transform is orthonormal
 
@@ -106,5 +106,5 @@ def choose_fourier(tables: FourierTables, layout: Layout, limits: Limits) -> Cud
     # A thread holds its values twice, so a block has registers for no longer a row.
     if team.row_bytes <= 2 * TILE_BYTES and team.fits(1, limits):
         return FusedFourier(team, layout.target)
-    transform = CudaFwht.choose(TransformTables(length), Layout(real, real), limits)
+    transform = CudaFwht.choose(LengthTables(length), Layout(real, real), limits)
     return LongFourier(transform, real, layout.target, min(length, len(tables.lengths)))

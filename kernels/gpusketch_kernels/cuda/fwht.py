@@ -19,7 +19,7 @@ from gpusketch_kernels.plan import (
     log2,
     row_tiles,
 )
-from gpusketch_kernels.tables import TransformTables
+from gpusketch_kernels.tables import LengthTables
 
 # Several blocks of this size share a multiprocessor, so one loads while another computes.
 TILE_BYTES = 32 << 10
@@ -121,7 +121,7 @@ class CudaFwht(CudaPlan):
     columns: tuple[Columns, ...] = ()
 
     @classmethod
-    def choose(cls, tables: TransformTables, layout: Layout, limits: Limits) -> "CudaFwht":
+    def choose(cls, tables: LengthTables, layout: Layout, limits: Limits) -> "CudaFwht":
         team = Team.of(layout.source, tables.length)
         if team.fits(1, limits):
             return cls(Segments(team, 1, layout.target, layout.target))
@@ -135,7 +135,7 @@ class CudaFwht(CudaPlan):
     def blocks(self, n_rows: int) -> list[int]:
         return [self.segments.blocks(n_rows), *(step.blocks(n_rows) for step in self.columns)]
 
-    def bind(self, gpu: Gpu, tables: TransformTables) -> Run:
+    def bind(self, gpu: Gpu, tables: LengthTables) -> Run:
         segments, real = self.segments, self.segments.team.real
         along, *across = map(gpu.load, self.kernels)
         per_block, log_count, gain = segments.per_block, log2(segments.count), tables.length**-0.5
