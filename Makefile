@@ -26,7 +26,8 @@ lane: .venv/testing
 bench: .venv/testing
 	$(BIN)/pip install -q --group peers
 	$(BIN)/python -m perf.sweep
-
+	$(BIN)/python -m perf.scaling
+	$(BIN)/python -m $(if $(CUDA),perf.sweep --gpu,perf.counted)
 gpu-check:
 	PYTHONPATH=.:kernels:$$PYTHONPATH $(PYTHON) -m perf.gate
 

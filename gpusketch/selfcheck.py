@@ -64,6 +64,7 @@ CASES: dict[str, Case] = {
     "fwht, long": lambda new: gs.fwht(new.dense(1, 1 << 16)),
     "SRHT, axis=0": lambda new: gs.SRHT(700, 21, 0)(new.dense(700, 19), axis=0),
     "TensorSRHT, long": lambda new: gs.TensorSRHT((50, 40_000), 64, 0)(new.dense(2, 50), new.dense(2, 40_000)),
+    "series, wide": lambda new: _features(new.dense(3, 784), n_components=300),
     "face_split": lambda new: gs.face_split(new.dense(9, 5), new.dense(9, 21)),
     "CountSketch": lambda new: gs.CountSketch(20_000, 50, 0)(new.dense(3, 20_000)),
     "CountSketch, tall": lambda new: gs.CountSketch(2000, 16, 0)(new.dense(2000, 24), axis=0),

@@ -11,7 +11,10 @@ from gpusketch.bench.arena import Arena
 from gpusketch.bench.pooling import pooling
 from gpusketch_kernels.cpu.device import CPU
 from perf import gate
-from tests import ROOT
+from perf.machine import Machine
+from perf.operations import OPERATIONS
+from perf.shapes import Shape
+from tests import ROOT, emulator
 from tests.truth import assert_close, normal
 
 
@@ -49,3 +52,13 @@ def test_rehearsal_of_the_gate(tmp_path, project_environment):
         log.read_text() for log in tmp_path.glob("*.log")
     ]
     assert "TensorSRHT" in (tmp_path / "gpu.md").read_text()
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_every_swept_operation_runs_on_the_cpu_and_can_be_profiled_on_a_gpu(name):
+    shape = Shape(12, 9, 20, 2)
+    own = OPERATIONS[name](Arena(CPU), shape)
+    assert own.peers and all(call() is not None for call in (own.ours, *own.peers.values()))
+    machine = Machine(emulator.is_installed())
+    with machine.tensors_on_gpu():
+        assert OPERATIONS[name](machine.arena, shape).ours() is not None

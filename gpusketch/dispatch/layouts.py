@@ -37,7 +37,9 @@ def layout_of(device: Device, inputs: Sequence[Array], out: Array) -> Layout:
         target=out.dtype,
         shared=len(inputs) > 1 and all(x is inputs[0] for x in inputs),
         contiguous=contiguous,
-        aligned=contiguous and not any((device.address(x) | x.strides[0]) % VECTOR_BYTES for x in dense),
+        aligned=contiguous
+        and device.limits is not None
+        and not any((device.address(x) | x.strides[0]) % VECTOR_BYTES for x in dense),
         columnar=_is_columnar(inputs[0]),
         index_types=tuple(x.indices.dtype if isinstance(x, SparseRows) else None for x in inputs),
         columnar_output=_is_columnar(out),

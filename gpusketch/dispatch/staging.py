@@ -41,8 +41,10 @@ class Intake(NamedTuple):
             return self.sparse
         if isinstance(x, np.ndarray) and not x.flags.aligned:
             return False
-        own = "C" * has_contiguous_rows(x) + "F" * has_contiguous_columns(x)
-        return any(order in self.orders for order in own or "S")
+        by_rows, by_columns = has_contiguous_rows(x), has_contiguous_columns(x)
+        if by_rows or by_columns:
+            return (by_rows and "C" in self.orders) or (by_columns and "F" in self.orders)
+        return "S" in self.orders
 
 
 Copy = Callable[[Device, Array, Array], None]

@@ -1,4 +1,7 @@
-"""Weighted least squares from sums that are built up a tile at a time."""
+"""Weighted least squares from sums that are built up a tile at a time.
+
+Large products go to SciPy's BLAS alone: NumPy has its own, whose threads would go on spinning against SciPy's.
+"""
 
 from collections.abc import Callable
 
@@ -103,7 +106,7 @@ def _solve_by_rows(
     features += rows[:, :m]
     targets, size = rows[:, m:-1] - np.outer(roots, centre[m:]), np.einsum("ij,ij", features, features)
     duals = _solve_penalised(lambda: gram_of(features.T), targets, alpha, size)
-    return features.T @ duals, shift + offset
+    return scipy.linalg.blas.dgemm(1.0, features.T, duals), shift + offset
 
 
 def _solve_penalised(left: Callable[[], np.ndarray], right: np.ndarray, alpha: float, size: float) -> np.ndarray:
@@ -139,7 +142,7 @@ class Accumulation:
             return
         if self._shift is None:
             shares = np.full(len(targets), 1 / len(targets)) if weights is None else weights / weights.sum()
-            self._shift = (xp.asarray(shares) @ rows)[:-1]
+            self._shift = xp.einsum("i,ij->j", xp.asarray(shares), rows)[:-1]
         rows[:, :-1] -= self._shift
         if weights is not None:
             rows *= xp.asarray(np.sqrt(weights))[:, None]

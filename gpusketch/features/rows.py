@@ -85,6 +85,8 @@ class Sample:
 
     def without_pull_of_outliers(self, sizes: np.ndarray, power: float) -> "Sample":
         """Rows over four times the median size count for less, by the excess to this `power`."""
+        if sizes.max() <= 4 * sizes.min():  # finding the median takes longer than a small fit does
+            return self
         limit = 4 * np.quantile(sizes, 0.5, weights=self.weights, method="inverted_cdf")
         if limit == 0:
             return self

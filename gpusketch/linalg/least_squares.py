@@ -4,7 +4,7 @@ The singular vectors of a sketch of A give a basis N in which ``A N`` is nearly 
 normal equations then gain most of a digit for each pass over A, whatever the condition number. They restart from the
 true residual, which is what brings the accuracy of a direct solver (Epperly, Meier and Nakatsukasa, 2024).
 
-If A is narrow or nearly square, and well conditioned, its own Gram matrix is a cheaper preconditioner.
+If A is well conditioned, and up to a few thousand columns wide, its own Gram matrix is a cheaper preconditioner.
 """
 
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ STACKED_SKETCHES = 4
 LEAST_ROWS_PER_COLUMN, LEAST_ENTRIES = 24, 1 << 18
 MAX_ATTEMPTS, MAX_RESTARTS, MAX_STEPS = 3, 6, 200
 # The normal equations are tried up to this width: where A is not tall enough for a sketch, and where it is.
-MOST_GRAM_COLUMNS = 8192, 256
+MOST_GRAM_COLUMNS = 8192, 2048
 LEAST_GRAM_TERMS, MOST_GRAM_CONDITION = 1 << 15, 1e10
 
 

@@ -108,6 +108,8 @@ def _sum_then_sketch(
             if not others:
                 return _weighted_sum(device, x, own_weights)
             x = x if own_weights is None else x * own_weights.astype(real)[..., None]
+            # NumPy makes half of an array's product with itself, and mirrors it more slowly than it would make the rest.
+            x = x.copy("K") if x is others[0] and x.shape[1] < x.shape[2] else x
             return device.xp.matmul(x.swapaxes(1, 2), others[0])
 
         total = _add_up(part_of, runs).astype(real, copy=False)

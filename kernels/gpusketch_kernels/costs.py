@@ -18,8 +18,8 @@ LIBRARY_CALL = 20_000
 """The Python around SciPy's FFTs."""
 
 LANES = 16
-# Longer signals for a vector of rows outgrow the second-level cache several times over.
-MAX_LANE_LENGTH = 1 << 16
+# A thread holds two signals for each lane: 24 MiB at this length. Past the cached one, they come from memory.
+MAX_LANE_LENGTH, CACHED_LANE_LENGTH = 3 << 16, 1 << 16
 
 
 @cache
@@ -39,7 +39,7 @@ def _library_fft_cost(m: int) -> float:
 
 
 def _lane_fft_cost(length: int) -> float:
-    return 10 + 0.026 * length * log2(length)
+    return 10 + 0.026 * length * log2(length) * (1 if length <= CACHED_LANE_LENGTH else 2)
 
 
 @cache

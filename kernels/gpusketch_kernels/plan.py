@@ -71,7 +71,7 @@ class Layout(NamedTuple):
     contiguous: bool = True
     """Every row, in and out, is contiguous."""
     aligned: bool = True
-    """Every row is contiguous and starts on a 16-byte boundary."""
+    """On a GPU, every row is contiguous and starts on a 16-byte boundary."""
     columnar: bool = False
     """The first input's columns are contiguous, not its rows."""
     index_types: tuple[np.dtype | None, ...] = (None,)

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpusketch_kernels.cpu.device import CPU, address_of
+from gpusketch_kernels.cpu.device import CPU
+from gpusketch_kernels.cpu.memory import address_of
 from tests.truth import FLOATS
 
 HALVES = pytest.mark.parametrize("half", FLOATS[:2], ids=str)

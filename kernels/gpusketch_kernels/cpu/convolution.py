@@ -14,10 +14,10 @@ import numpy as np
 
 from gpusketch_kernels.cpu import fft
 from gpusketch_kernels.cpu.count_sketch import scatter_row
-from gpusketch_kernels.cpu.device import aligned_empty
 from gpusketch_kernels.cpu.fft import load_complex, minus_and_plus_i, root, store_complex, sum_and_difference, times
 from gpusketch_kernels.cpu.lanes import CHUNK, STAGE_SIZE, collect, deliver
 from gpusketch_kernels.cpu.launch import INDEX_BYTES, WIDTH, row_of
+from gpusketch_kernels.cpu.memory import aligned_empty
 from gpusketch_kernels.cpu.simd import (
     VECTOR_BYTES,
     advance,

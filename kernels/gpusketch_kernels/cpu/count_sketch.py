@@ -38,6 +38,10 @@ def scatter_row(rows: Any, matrix: int, row: int, buckets: Any, signs: Any, out:
     """Adds the row's count sketch to buckets that lie `step` apart."""
     x, indices, size = row_of(rows, matrix, row, out), rows[matrix, INDICES], rows[matrix, INDEX_BYTES]
     first, end = entries_of(rows, matrix, row)
+    if not size and step == 1:
+        for column in range(end):
+            out[np.uint32(buckets[column])] += scalar(signs[column], out) * x[column]
+        return
     for entry in range(first, end):
         column = column_of(indices, size, entry)
         out[buckets[column] * step] += scalar(signs[column], out) * x[entry]

@@ -1,6 +1,5 @@
 """The CPU as a device."""
 
-import ctypes
 from contextlib import AbstractContextManager, nullcontext
 from math import prod
 from typing import Any
@@ -8,24 +7,11 @@ from typing import Any
 import numpy as np
 
 from gpusketch_kernels.cpu.copy import copy
+from gpusketch_kernels.cpu.memory import address_of, aligned_empty
 from gpusketch_kernels.plan import Limits
 from gpusketch_kernels.sparse import SparseRows
 
-CACHE_LINE = 64
 _NO_CONTEXT = nullcontext()
-_read_word, _DATA_FIELD = ctypes.c_size_t.from_address, object.__basicsize__
-
-
-def address_of(array: np.ndarray) -> int:
-    """What NumPy's C macro PyArray_DATA reads. `array.ctypes.data` takes ten times as long."""
-    return _read_word(id(array) + _DATA_FIELD).value
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """Starts on a cache line. NumPy promises 16 bytes, and then every vector straddles two lines."""
-    size = prod(shape) * dtype.itemsize
-    memory = np.empty(size + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -address_of(memory) % CACHE_LINE)
 
 
 class Cpu:

@@ -175,7 +175,7 @@ class CpuHadamardLanes(CpuPlan):
         spares_a_copy = (
             layout.columnar or layout.columnar_output or 2 in (layout.source.itemsize, layout.target.itemsize)
         )
-        if layout.rows * layout.real.itemsize * (1 + spares_a_copy) < VECTOR_BYTES // 2:
+        if layout.rows * layout.real.itemsize * (1 + spares_a_copy) < VECTOR_BYTES:
             return False
         if spares_a_copy:
             return _working_bytes(tables) <= 2 * CACHE_BYTES

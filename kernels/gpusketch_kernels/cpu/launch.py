@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from gpusketch_kernels.cpu.device import address_of
 from gpusketch_kernels.cpu.halves import BRAIN, HALF, REAL
+from gpusketch_kernels.cpu.memory import address_of
 from gpusketch_kernels.cpu.simd import inline, pointer_to
 from gpusketch_kernels.cpu.threads import thread_count
 from gpusketch_kernels.dtypes import FLOAT16

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from gpusketch_kernels.cpu.device import CACHE_LINE, Cpu
+from gpusketch_kernels.cpu.device import Cpu
 from gpusketch_kernels.cpu.halves import REAL, read_vector
 from gpusketch_kernels.cpu.launch import ADDRESS, ENCODING, STEP, CpuPlan, describe_rows, row_of
+from gpusketch_kernels.cpu.memory import CACHE_LINE
 from gpusketch_kernels.cpu.simd import (
     advance,
     clear,

@@ -18,7 +18,7 @@ hadamard_segments(const Matrices<In> inputs, const Matrices<Out> outputs, long l
   using Row = Team<In, LOG_LENGTH, LOG_VALUES>;
   static_assert(THREADS == SEGMENTS_PER_BLOCK * Row::SIZE);
   Real* tile = shared_memory<Real>();
-  const int slot = threadIdx.x / Row::SIZE, member = threadIdx.x % Row::SIZE;
+  const int slot = SEGMENTS_PER_BLOCK == 1 ? 0 : threadIdx.x / Row::SIZE, member = threadIdx.x % Row::SIZE;
   const long long item = (long long)blockIdx.x * SEGMENTS_PER_BLOCK + slot, row = item >> log_segments;
   const int segment = item & ((1 << log_segments) - 1), start = segment * Row::LENGTH;
 

@@ -31,7 +31,9 @@ hadamard_product(const __grid_constant__ Matrices<In, SOURCES> inputs, const Mat
 
   constexpr int TRANSFORMS_PER_SOURCE = FACTORS / SOURCES * PLANES;
 #pragma unroll 1
-  for (int item = threadIdx.x; item < SOURCES * ROWS * Row::SIZE; item += THREADS) {
+  for (int first = 0; first < SOURCES * ROWS * Row::SIZE; first += THREADS) {  // a known count spares registers
+    const int item = first + threadIdx.x;
+    if (item >= SOURCES * ROWS * Row::SIZE) break;
     const int member = item % Row::SIZE, slot = item / Row::SIZE % ROWS;
     const int source = SOURCES == 1 ? 0 : item / (Row::SIZE * ROWS);
     Real x[Row::VALUES];
