@@ -108,7 +108,7 @@ def _sum_then_sketch(
             if not others:
                 return _weighted_sum(device, x, own_weights)
             x = x if own_weights is None else x * own_weights.astype(real)[..., None]
-            # NumPy makes half of an array's product with itself, and mirrors it more slowly than it would make the rest.
+            # NumPy mirrors half of an array's product with itself, which for few rows is slower than making it all.
             x = x.copy("K") if x is others[0] and x.shape[1] < x.shape[2] else x
             return device.xp.matmul(x.swapaxes(1, 2), others[0])
 

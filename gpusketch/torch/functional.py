@@ -23,9 +23,11 @@ SELF_GRAM_TERMS = 1 << 22
 def is_recorded(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """Otherwise the call goes straight to the kernels, which is several times cheaper."""
     tensors = [x for x in (*args, *kwargs.values()) if isinstance(x, Tensor)]
-    if is_intercepted(tensors):
-        return True
-    return any(is_differentiated(x) or (name == "summed" and is_autocast(x)) for x in tensors)
+    return (
+        is_intercepted(tensors)
+        or any(map(is_differentiated, tensors))
+        or (name == "summed" and is_autocast(tensors[0]))
+    )
 
 
 def is_autocast(x: Tensor) -> bool:

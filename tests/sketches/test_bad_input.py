@@ -94,6 +94,23 @@ def test_damaged_tables_are_refused(make):
                 sketch.from_tables(sketch.dims, sketch.m, sketch.tables | {name: damaged}, None, sketch.options)
 
 
-def test_a_result_that_cannot_fit_memory():
+ENDLESS, LONG = np.broadcast_to(1.0, (1 << 32, 1)), np.broadcast_to(1.0, (1 << 21, 1))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: gs.SRHT(1, 1 << 16)(ENDLESS),
+        lambda: gs.SRHT(1 << 16, 1).adjoint(ENDLESS),
+        lambda: gs.TensorSketch((1, 1), 1 << 16).summed(ENDLESS[:, None], ENDLESS[:, None]),
+        lambda: gs.fwht(np.broadcast_to(1.0, (1 << 32, 1 << 16))),
+        lambda: gs.face_split(*[np.broadcast_to(1.0, (64, 1 << 21))] * 2),
+        lambda: gs.PolynomialSketch(n_components=1 << 16).fit([[1.0]]).transform(ENDLESS),
+        lambda: gs.RBFSketch(n_components=1 << 16).fit([[1.0]]).transform(ENDLESS),
+        lambda: gs.sampled_matmul(LONG, LONG.T, 1),
+    ],
+)
+def test_a_result_that_cannot_fit_memory_is_refused_and_spoils_nothing(call):
     with pytest.raises(MemoryError):
-        gs.SRHT(1, 1 << 16)(np.broadcast_to(1.0, (1 << 32, 1)))
+        call()
+    assert gs.fwht(np.ones(4)).tolist() == [2, 0, 0, 0]

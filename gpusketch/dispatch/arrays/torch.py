@@ -87,8 +87,8 @@ class TorchCudaKind(_TorchKind):
         return cuda.MemoryPointer(memory, tensor.storage_offset() * tensor.itemsize if tensor.numel() else 0)
 
     def view(self, tensor: torch.Tensor) -> Any:
-        tensor = _plain(tensor)
-        strides = tuple(stride * tensor.itemsize for stride in tensor.stride())
+        tensor, size = _plain(tensor), tensor.itemsize
+        strides = None if tensor.is_contiguous() else tuple([stride * size for stride in tensor.stride()])
         return self.device.xp.ndarray(
             tuple(tensor.shape), _numpy_dtype(tensor.dtype), self._pointer_into(tensor), strides
         )

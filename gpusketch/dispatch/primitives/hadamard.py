@@ -71,9 +71,14 @@ class HadamardPullBack(Primitive):
     name = "hadamard_pull_back"
 
     def applies(self, device: Device, tables: PullBackTables, real: np.dtype) -> bool:
-        from gpusketch_kernels.cuda.hadamard_pull_back import CudaHadamardPullBack
+        return device.limits is None or self._fits(tables, real, device.limits)
 
-        return device.limits is None or CudaHadamardPullBack.choose(tables, real, real, device.limits) is not None
+    def _fits(self, tables: PullBackTables, real: np.dtype, limits: Limits) -> bool:
+        if (key := (limits, real)) not in tables.bound:
+            from gpusketch_kernels.cuda.hadamard_pull_back import CudaHadamardPullBack
+
+            tables.bound[key] = CudaHadamardPullBack.choose(tables, real, real, limits) is not None
+        return tables.bound[key]
 
     def cpu_plan(self, tables: PullBackTables, layout: Layout) -> Plan:
         from gpusketch_kernels.cpu.hadamard_pull_back import CpuHadamardPullBack
