@@ -22,6 +22,7 @@ from gpusketch.io.readers import open_dataset
 from gpusketch.io.saving import reporting_damage
 from gpusketch_kernels.dtypes import FLOAT32, accumulator
 from gpusketch_kernels.gpu import Gpu
+from gpusketch_kernels.plan import LANES
 
 ERROR_SAMPLE = 300
 FIT_OPTIONS = "kernel", "degree", "gamma", "coef0", "method", "components", "seed", "width"
@@ -131,7 +132,7 @@ def _write_features(file: BinaryIO, feature_map: FeatureMap, data: Dataset, gpu:
     """Returns the seconds that it took once the kernels were compiled."""
     n_rows = data.shape[0]
     write_npy_header(file, (n_rows, feature_map.m), dtype)
-    list(feature_map.stream(gpu, data.tile, min(n_rows, 4), dtype))
+    list(feature_map.stream(gpu, data.tile, min(n_rows, LANES), dtype))
     started = time.perf_counter()
     with shared.progress_bar(n_rows, "features") as bar:
         for _, tile in feature_map.stream(gpu, data.tile, n_rows, dtype):

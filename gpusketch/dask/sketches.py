@@ -134,7 +134,8 @@ def _sum_block(own: Sketch, weights: Any, *factors: Any, dtype: np.dtype) -> Any
 def summed(own: Sketch, *factors: Any, weights: Any = None, out: Any = None, dtype: Any = None) -> da.Array:
     shapes.require_count(len(factors), own.dims)
     arrays, axis, dtype = _checked(factors, own.dims, -1, out, dtype)
-    weights = None if weights is None else da.asarray(weights)
+    if weights is not None:
+        weights, arrays = with_known_sizes(da.asarray(weights)), each_once(with_known_sizes, arrays)
     shapes.require_summable(arrays[0].shape[:-1], None if weights is None else weights.shape)
     batch, real = tuple(range(axis)), accumulator(dtype, float_type(*(x.dtype for x in arrays)))
     pairs = [part for k, x in enumerate(arrays) for part in (x.rechunk({axis: -1}), (*batch, axis + k))]

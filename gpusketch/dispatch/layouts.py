@@ -4,16 +4,14 @@ from collections.abc import Hashable, Sequence
 
 from gpusketch.dispatch.operands import float_type
 from gpusketch_kernels.gpu import VECTOR_BYTES
-from gpusketch_kernels.plan import Array, Device, Layout, has_contiguous_rows, is_columnar
+from gpusketch_kernels.plan import LANES, Array, Device, Layout, has_contiguous_rows, is_columnar
 from gpusketch_kernels.sparse import SparseRows
-
-MANY_ROWS = 16
 
 
 def storage_of(device: Device, inputs: Sequence[Array], out: Array) -> Hashable:
     """Equal for calls with the same `Layout` and staging. Every call makes it, so it is kept to bare tuples."""
     on_cpu, previous = device.limits is None, None
-    key: list[Hashable] = [(min(out.shape[0], MANY_ROWS) - 1).bit_length() if on_cpu else 0]
+    key: list[Hashable] = [(min(out.shape[0], LANES) - 1).bit_length() if on_cpu else 0]
     for x in (*inputs, out):
         if x is previous:
             key.append(None)
@@ -40,12 +38,8 @@ def layout_of(device: Device, inputs: Sequence[Array], out: Array) -> Layout:
         aligned=contiguous
         and device.limits is not None
         and not any((device.address(x) | x.strides[0]) % VECTOR_BYTES for x in dense),
-        columnar=_is_columnar(inputs[0]),
+        columnar=not isinstance(inputs[0], SparseRows) and is_columnar(inputs[0]),
         index_types=tuple(x.indices.dtype if isinstance(x, SparseRows) else None for x in inputs),
-        columnar_output=_is_columnar(out),
-        rows=1 << (min(out.shape[0], MANY_ROWS) - 1).bit_length(),
+        columnar_output=is_columnar(out),
+        rows=1 << (min(out.shape[0], LANES) - 1).bit_length(),
     )
-
-
-def _is_columnar(x: Array) -> bool:
-    return not isinstance(x, SparseRows) and is_columnar(x)

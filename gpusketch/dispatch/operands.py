@@ -52,12 +52,12 @@ def shared_kind(arrays: Sequence[Any]) -> Kind:
     return kind
 
 
-@lru_cache(256, typed=True)
-def _common_form(axis: int, *forms: tuple[type, np.dtype, shapes.Shape]) -> tuple[Any, ...]:
+@lru_cache(256)
+def _common_form(axis: int, *forms: tuple[bool, np.dtype, shapes.Shape]) -> tuple[Any, ...]:
     """The result's type, what `split_at_axis` gives, and whether the inputs are dense with that axis last."""
-    types, dtypes, given = zip(*forms, strict=True)
-    dtype, (axis, batch, widths) = float_type(*dtypes), shapes.split_at_axis(given, index(axis))
-    return dtype, axis, batch, widths, axis == len(batch) and not any(hasattr(own, "tocsr") for own in types)
+    sparse, dtypes, given = zip(*forms, strict=True)
+    dtype, (axis, batch, widths) = float_type(*dtypes), shapes.split_at_axis(given, axis)
+    return dtype, axis, batch, widths, axis == len(batch) and not any(sparse)
 
 
 class Operands:
@@ -69,8 +69,8 @@ class Operands:
     def __init__(self, kind: Kind, arrays: Sequence[Any], axis: int = -1) -> None:
         self.kind, self.device = kind, kind.device
         views = each_once(kind.view, arrays)
-        forms: list[Any] = [(type(view), view.dtype, view.shape) for view in views]
-        self.dtype, self.axis, self.batch, self.widths, are_rows = _common_form(axis, *forms)
+        forms = [(is_sparse(view), view.dtype, view.shape) for view in views]
+        self.dtype, self.axis, self.batch, self.widths, are_rows = _common_form(index(axis), *forms)
         self.inputs = views if are_rows else each_once(self._as_rows, views)
 
     def _as_rows(self, view: Any) -> Array:

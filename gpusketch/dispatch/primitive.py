@@ -162,7 +162,10 @@ _by_kernel = Copy()
 def _copy(device: Device, target: Array, source: Array) -> None:
     """Our kernels make sparse rows dense, and turn a matrix on a GPU. The device's own copy does the rest."""
     if isinstance(source, SparseRows) or (
-        device.limits is not None and source.dtype == target.dtype and is_columnar(source) != is_columnar(target)
+        device.limits is not None
+        and source.dtype == target.dtype
+        and source.ndim == 2
+        and is_columnar(source) != is_columnar(target)
     ):
         _by_kernel(device, tables_of_length(source.shape[1]), [source], target)
     else:

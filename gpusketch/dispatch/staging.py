@@ -47,7 +47,7 @@ class Intake(NamedTuple):
         return "S" in self.orders
 
 
-Copy = Callable[[Device, Array, Array], None]
+Copier = Callable[[Device, Array, Array], None]
 """``copy(device, target, source)``, where the source may be sparse."""
 
 
@@ -79,7 +79,7 @@ class Staging:
         return x.data.shape[0] // x.shape[0] if self.intake.sparse and isinstance(x, SparseRows) else x.shape[1]
 
     def tiles(
-        self, device: Device, inputs: Sequence[Array], out: Array, copy: Copy
+        self, device: Device, inputs: Sequence[Array], out: Array, copy: Copier
     ) -> Iterator[tuple[slice, Sequence[Array], Array]]:
         """Inputs and output that the kernel takes."""
 

@@ -14,9 +14,7 @@ from gpusketch.dispatch.ranges import traced
 from gpusketch.sketches.multilinear import MultilinearMap
 from gpusketch.sketches.sums import unit_rows
 from gpusketch_kernels.dtypes import accumulator
-from gpusketch_kernels.plan import Array, Device, row_tiles
-
-FEW_ROWS = 16
+from gpusketch_kernels.plan import LANES, Array, Device, row_tiles
 
 
 @traced
@@ -53,7 +51,7 @@ def pull_back_sums_by_rows(
 ) -> None:
     repeated = device.xp.broadcast_to(z[:, None], (*out.shape[:2], sketch.m))
     # Taking several items at once copies their gradient for each row, which pays only if the rows are few.
-    for index in [slice(None)] if out.shape[1] < FEW_ROWS else range(out.shape[0]):
+    for index in [slice(None)] if out.shape[1] < LANES else range(out.shape[0]):
         over_batch(partial(pull_back_rows_of, sketch, slot), device, take([*others, repeated], index), out[index])
 
 

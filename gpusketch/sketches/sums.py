@@ -9,6 +9,7 @@ import numpy as np
 
 from gpusketch.dispatch.batches import each_once, over_batch, take, take_if_given
 from gpusketch.dispatch.operands import float_type
+from gpusketch.dispatch.primitive import as_dense
 from gpusketch.dispatch.staging import with_data_type
 from gpusketch.sketches.multilinear import MultilinearMap
 from gpusketch_kernels.costs import MULTIPLY_ADD, STREAMED_VALUE
@@ -66,13 +67,6 @@ def blocks_of(
         yield items, row_tiles(n_rows, (items.stop - items.start) * row_bytes, device.workspace_bytes)
 
 
-def in_type(device: Device, block: Array, real: np.dtype) -> Array:
-    if block.dtype == real:
-        return block
-    device.copy(copy := device.xp.empty_like(block, real), block)
-    return copy
-
-
 def _add_up(part_of: Callable[[slice], Array], runs: Sequence[slice]) -> Array:
     total = part_of(runs[0])
     if len(runs) > 16:  # a long chain of float32 additions would drift
@@ -103,7 +97,7 @@ def _sum_then_sketch(
     for items, runs in blocks_of(device, inputs[0].shape, row_bytes, sum_bytes):
 
         def part_of(run: slice, items: slice = items) -> Array:
-            x, *others = each_once(lambda x: in_type(device, x[items, run], real), inputs)
+            x, *others = each_once(lambda x: as_dense(device, x[items, run], real), inputs)
             own_weights = take_if_given(weights, (items, run))
             if not others:
                 return _weighted_sum(device, x, own_weights)

@@ -72,11 +72,14 @@ def _into(out: Tensor | None, result: Tensor) -> Tensor:
     return out.copy_(result)
 
 
+def _shape_of(x: Any) -> shapes.Shape:
+    if not isinstance(x, Tensor):
+        raise TypeError(f"all inputs must be of one kind on one device, got a torch tensor and {type(x).__name__}")
+    return tuple(x.shape)
+
+
 def shapes_of(arrays: Sequence[Any], axis: int = -1) -> tuple[int, shapes.Shape, shapes.Shape]:
-    for x in arrays:
-        if not isinstance(x, Tensor):
-            raise TypeError(f"all inputs must be of one kind on one device, got a torch tensor and {type(x).__name__}")
-    return shapes.split_at_axis([tuple(x.shape) for x in arrays], axis)
+    return shapes.split_at_axis([_shape_of(x) for x in arrays], axis)
 
 
 def _batch_of(arrays: Sequence[Any], widths: shapes.Shape, axis: int = -1) -> shapes.Shape:
@@ -144,7 +147,7 @@ def face_split(a: Tensor, b: Tensor, *, out: Any = None, dtype: Any = None) -> T
 
 def summed(source: Any, *factors: Tensor, weights: Any = None, out: Any = None, dtype: Any = None) -> Tensor:
     """Under autocast the result is at least float32, as that of `torch.sum` is."""
-    shapes.require_summable(_batch_of(factors, source.dims), None if weights is None else tuple(weights.shape))
+    shapes.require_summable(_batch_of(factors, source.dims), None if weights is None else _shape_of(weights))
     first, *others = factors
     given = torch.promote_types(result_type(factors), torch.float32) if is_autocast(first) else result_type(factors)
     name = _type_name(dtype, out) or str(given)

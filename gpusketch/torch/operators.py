@@ -25,7 +25,7 @@ from gpusketch.torch.buffers import unpacked
 from gpusketch_kernels.dtypes import dtype_named
 
 WHOLE = -1
-_NO_DISPATCH = Tensor.__torch_dispatch__
+_PLAIN = Tensor, torch.nn.Parameter
 
 
 class Form(NamedTuple):
@@ -169,11 +169,13 @@ class _DirectContraction(torch.autograd.Function):
 
 
 def is_intercepted(tensors: Sequence[Tensor]) -> bool:
-    """Whether a compiler, a tracer, `torch.func` or a tensor without plain memory must see the registered operator."""
+    """Whether a compiler, a tracer, `torch.func` or a special kind of tensor must see the registered operator."""
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() or torch.jit.is_tracing():
         return True
+    if torch._C._are_functorch_transforms_active():
+        return True
     for x in tensors:
-        if x.is_meta or is_functorch_wrapped_tensor(x) or type(x).__torch_dispatch__ is not _NO_DISPATCH:
+        if type(x) not in _PLAIN or x.is_meta or x._is_zerotensor() or is_functorch_wrapped_tensor(x):
             return True
     return False
 
@@ -195,7 +197,7 @@ def contract(form: Form, operands: Sequence[Tensor], slot: int, shape: Sequence[
     """Slot `slot`, of this shape, from all the others in order. The last slot is the sketch's output."""
     if torch.compiler.is_compiling():
         return _contract(list(operands), slot, list(shape), dtype, *form)
-    if is_intercepted(operands) or torch._C._are_functorch_transforms_active():
+    if is_intercepted(operands):
         function: Any = _Contraction
     elif any(map(is_differentiated, operands)):
         function = _DirectContraction

@@ -4,6 +4,8 @@ from bisect import bisect_left
 from functools import cache
 from math import log2
 
+from gpusketch_kernels.plan import LANES
+
 SCATTERED_TERM = 0.6
 """One term of a direct expansion, or one entry of a count sketch."""
 SIGNED_TERM = 0.06
@@ -17,7 +19,7 @@ STREAMED_VALUE = 0.3
 LIBRARY_CALL = 20_000
 """The Python around SciPy's FFTs."""
 
-LANES = 16
+
 # A thread holds two signals for each lane: 24 MiB at this length. Past the cached one, they come from memory.
 MAX_LANE_LENGTH, CACHED_LANE_LENGTH = 3 << 16, 1 << 16
 

@@ -15,6 +15,10 @@ Run: TypeAlias = Callable[[Sequence[Array], Array, Array | None], None]
 """``run(inputs, out, terms)``: all two-dimensional, with the same rows. Most primitives take no `terms`."""
 
 
+LANES = 16
+"""Of a CPU vector of float32, and so the most rows that a CPU kernel takes at once."""
+
+
 class Limits(NamedTuple):
     """What a plan may ask of a card."""
 
@@ -77,8 +81,8 @@ class Layout(NamedTuple):
     index_types: tuple[np.dtype | None, ...] = (None,)
     """For each input, the type of its indices, or None if it is dense."""
     columnar_output: bool = False
-    rows: int = 16
-    """Their number, rounded up to a power of two and at most 16. Only CPU plans may depend on it."""
+    rows: int = LANES
+    """Their number, rounded up to a power of two and at most LANES. Only CPU plans may depend on it."""
 
     def is_mostly_columnar(self, input_width: int, output_width: int) -> bool:
         """The wider side decides, so that only the narrower may be at odds with a kernel."""

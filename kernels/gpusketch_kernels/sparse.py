@@ -81,7 +81,7 @@ class SparseRows:
 
 def is_sparse(array: Any) -> bool:
     """Whether it is a sparse matrix of SciPy or CuPy."""
-    return hasattr(type(array), "tocsr")
+    return type(array) is not np.ndarray and hasattr(type(array), "tocsr")
 
 
 def canonical(matrix: Any) -> Any:

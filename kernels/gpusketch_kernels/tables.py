@@ -237,3 +237,6 @@ class EntryWeights(Tables):
     """Of the hash that sampling compares a weight with."""
     symmetric: bool = False
     """Whether mirror images share their hash."""
+
+    def rule(self, real: np.dtype) -> np.ndarray:
+        return np.array([self.scale, self.linear, self.quadratic, self.cap], real)

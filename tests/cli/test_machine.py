@@ -25,7 +25,7 @@ def test_check_passes_on_every_device(command):
 
 
 def test_check_fails_on_a_wrong_kernel(command, monkeypatch):
-    monkeypatch.setattr("gpusketch.sketches.fwht._tables_of", LengthTables)
+    monkeypatch.setattr("gpusketch.sketches.fwht.tables_of_length", LengthTables)
     monkeypatch.setattr(CpuFwht, "bind", lambda *_: lambda inputs, out, terms: out.fill(1))
     result = command("check --device cpu")
     assert result.status == 1 and "MISMATCH: kernel numba fwht" in result.out

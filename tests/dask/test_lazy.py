@@ -150,3 +150,9 @@ def test_nan_is_reported_by_its_row_in_the_whole_array(device, rng):
     x[10, 2] = np.nan
     with pytest.raises(ValueError, match="row 10, column 2"):
         model.transform(da.from_array(x, chunks=(4, 5))).compute(scheduler="sync")
+
+
+def test_a_weighted_sum_of_filtered_rows(rng):
+    x, sketch = rng.normal(size=(30, 4)), gs.TensorSketch((4, 4), 8, 0)
+    kept, lazy = x[x[:, 0] > 0], (whole := da.from_array(x, chunks=(7, 4)))[whole[:, 0] > 0]
+    assert_close(sketch.summed(lazy, lazy, weights=lazy[:, 0]).compute(), kept[:, 0] @ apply(sketch, kept, kept))

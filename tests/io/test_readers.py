@@ -12,10 +12,9 @@ import scipy.io
 import scipy.sparse
 from sklearn.datasets import dump_svmlight_file
 
-from gpusketch.dispatch.staging import dense_on_host
+from gpusketch.dispatch.reference_plan import in_float64
 from gpusketch.io.dataset import DataError, ReadOptions
 from gpusketch.io.readers import open_dataset
-from gpusketch_kernels.cpu.device import CPU
 
 X, Y = np.array([[1, 0, 3], [4.5, -0.25, 0], [0, 8, 1250.5]]), [2, 0, 1]
 CLEAN = "1,0,3,2\n4.5,-0.25,0,0\n0,8,1250.5,1\n"
@@ -27,7 +26,7 @@ def read(tmp_path):
     def read_file(content, name="data.csv", **options):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
         with open_dataset(tmp_path / name, ReadOptions(**options), tmp_path) as data:
-            return dense_on_host(CPU, data.rows()), data
+            return in_float64(np, data.rows()), data
 
     yield read_file
     assert not list(tmp_path.glob("*.partial"))

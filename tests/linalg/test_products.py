@@ -160,3 +160,11 @@ def test_an_infinity_that_only_lowers_products_is_refused(each_device):
 def test_a_sampled_product_that_overflows_is_refused():
     with pytest.raises(ValueError, match="overflows float32"):
         gs.sampled_matmul(np.full((2, 9), 1e20, "f4"), np.full((9, 2), 1e20, "f4"), 9)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_norms_of_long_columns_of_like_values_do_not_drift(each_device, order):
+    a = np.full((600_000 if each_device.on_gpu else 2_000_000, 2), 0.1, "f4", order)
+    with gs.config_context(check="always"):
+        product = each_device.run(gs.sampled_matmul, a, np.eye(2, dtype="f4"), n_draws=2)
+    assert_close(product, a)

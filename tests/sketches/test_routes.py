@@ -95,3 +95,9 @@ def test_tall_matrices_that_threads_share(shape, m, dtype, rng):
 def test_a_gpu_turns_columns_on_the_way_in_and_out(gpu_backend, dtype, rng):
     tall, sketch = normal(rng, (70, 45), dtype), gs.SRHT(70, 33, 0)
     assert_close(gpu_backend.run(sketch, tall, axis=0), apply(sketch, tall.T).T)
+
+
+def test_many_sparse_entries_that_add_up_do_not_drift():
+    sketch = gs.SRHT(1 << 20, 16, 0)
+    x = sketch.adjoint(np.eye(1, 16, dtype="f4") / 10) * (np.arange(1 << 20) < 16_000)
+    assert sketch(scipy.sparse.csr_array(x))[0, 0] == pytest.approx(16_000 / 160, rel=4e-6)

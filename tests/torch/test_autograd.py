@@ -224,3 +224,26 @@ def test_a_captured_step_replays_on_new_data(make):
     x.detach().normal_()
     graph.replay()
     torch.testing.assert_close(replayed, step())
+
+
+def test_gradients_that_autograd_knows_to_be_zero():
+    sketch, x = gs.SRHT(8, 6, 0), torch.randn(5, 8, requires_grad=True)
+    assert not torch.autograd.grad(torch.sgn(sketch(x)).sum(), x)[0].any()
+    assert not torch.autograd.functional.hessian(lambda x: sketch(x).abs().sum(), x).any()
+
+
+def test_a_constant_input_inside_a_transform():
+    sketch, x = gs.SRHT(8, 6, 0), torch.randn(5, 8)
+    torch.testing.assert_close(torch.func.grad(lambda w: (sketch(x) * w).sum())(torch.ones(6)), sketch(x).sum(0))
+
+
+def test_a_subclass_of_tensor_is_kept():
+    class Tagged(torch.Tensor):
+        pass
+
+    assert type(gs.SRHT(8, 6)(torch.randn(5, 8, requires_grad=True).as_subclass(Tagged))) is Tagged
+
+
+def test_weights_of_another_kind_are_named():
+    with pytest.raises(TypeError, match="a torch tensor and list"):
+        gs.SRHT(8, 6).summed(torch.ones(2, 8, requires_grad=True), weights=[1.0, 2.0])

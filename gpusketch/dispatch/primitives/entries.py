@@ -33,7 +33,7 @@ class EntrySums(Primitive):
         return Intake("CF" if layout.columnar else "C", sparse=True)
 
     def cpu_plan(self, tables: EntryWeights, layout: Layout) -> Plan:
-        from gpusketch_kernels.cpu.entries import CpuEntrySums, CpuEntrySumsOfColumns
+        from gpusketch_kernels.cpu.entry_sums import CpuEntrySums, CpuEntrySumsOfColumns
 
         return (CpuEntrySumsOfColumns if layout.columnar else CpuEntrySums)(layout.real)
 

@@ -9,18 +9,8 @@ does three more stages. They run depth first, so that each level works on data t
 
 from typing import Any
 
-from gpusketch_kernels.cpu.simd import (
-    advance,
-    butterflies_across_pairs,
-    butterfly_within_pairs,
-    helper,
-    inline,
-    lanes_of,
-    load,
-    load_signs,
-    splat,
-    store,
-)
+from gpusketch_kernels.cpu.shuffles import butterflies_across_pairs, butterfly_within_pairs
+from gpusketch_kernels.cpu.simd import advance, helper, inline, lanes_of, load, load_signs, splat, store
 
 MIN_LENGTH = 128
 """Eight vectors of float32."""

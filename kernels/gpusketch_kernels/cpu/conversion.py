@@ -5,8 +5,9 @@ import numpy as np
 from gpusketch_kernels.cpu.halves import read_vector, write_vector
 from gpusketch_kernels.cpu.lanes import CHUNK, STAGE_SIZE, collect, deliver, list_rows
 from gpusketch_kernels.cpu.launch import ADDRESS, ENCODING, STEP, WIDTH, describe_rows
-from gpusketch_kernels.cpu.simd import VECTOR_BYTES, advance, aligned_start_of, kernel, lanes_of, start_of
+from gpusketch_kernels.cpu.simd import advance, aligned_start_of, kernel, lanes_of, start_of
 from gpusketch_kernels.cpu.threads import split_among_threads
+from gpusketch_kernels.cpu.vector_ir import VECTOR_BYTES
 from gpusketch_kernels.dtypes import accumulator
 from gpusketch_kernels.plan import ceil_div
 

@@ -19,7 +19,6 @@ from gpusketch_kernels.cpu.lanes import CHUNK, STAGE_SIZE, collect, deliver
 from gpusketch_kernels.cpu.launch import INDEX_BYTES, WIDTH, row_of
 from gpusketch_kernels.cpu.memory import aligned_empty
 from gpusketch_kernels.cpu.simd import (
-    VECTOR_BYTES,
     advance,
     clear,
     helper,
@@ -32,6 +31,7 @@ from gpusketch_kernels.cpu.simd import (
     start_of,
     store,
 )
+from gpusketch_kernels.cpu.vector_ir import VECTOR_BYTES
 from gpusketch_kernels.dtypes import complex_of
 from gpusketch_kernels.tables import HashTables
 
@@ -242,8 +242,8 @@ class LaneConvolution:
         )
 
     def _vectors(self, count: int, buffers: int = 1) -> np.ndarray:
-        """With room for whole blocks of a transposition, and its padding."""
-        return aligned_empty((buffers, count + 2 * self.group + 1, self.group), self.real)
+        """With room for the last square of a transposition."""
+        return aligned_empty((buffers, count + self.group + 1, self.group), self.real)
 
     def _space(self) -> Space:
         signal, product = self._vectors(self.length, 2)

@@ -29,9 +29,9 @@ def _copy_each(targets: np.ndarray, sources: np.ndarray, items: range) -> None:
 
 
 def _copy_matrix(target: np.ndarray, source: np.ndarray) -> None:
-    if _is_columnar(target) and _is_columnar(source):
+    if _runs_down(target) and _runs_down(source):
         target, source = target.T, source.T
-    turns, pair = _is_columnar(target) != _is_columnar(source), (target, source)
+    turns, pair = _runs_down(target) != _runs_down(source), (target, source)
     has_halves = source.dtype != target.dtype and 2 in (source.itemsize, target.itemsize)
     is_known = all(
         is_float(x.dtype) and x.flags.aligned and (x.dtype == FLOAT64) == (source.dtype == FLOAT64) for x in pair
@@ -66,12 +66,13 @@ def _copy_in_blocks(target: np.ndarray, source: np.ndarray, turns: bool) -> None
     split_among_threads(n_rows, n_columns, copy_rows)
 
 
-def _is_columnar(matrix: np.ndarray) -> bool:
+def _runs_down(matrix: np.ndarray) -> bool:
+    """Whether neighbours in a column lie closer than those in a row, with gaps or without."""
     return min(matrix.shape) > 1 and 0 < abs(matrix.strides[0]) < abs(matrix.strides[1])
 
 
 def _is_contiguous(matrix: np.ndarray) -> bool:
-    return has_contiguous_columns(matrix) if _is_columnar(matrix) else has_contiguous_rows(matrix)
+    return has_contiguous_columns(matrix) if _runs_down(matrix) else has_contiguous_rows(matrix)
 
 
 # Overflow gives infinity without a word, as it does in every kernel.

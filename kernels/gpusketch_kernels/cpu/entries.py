@@ -1,19 +1,15 @@
-"""Element-wise sampling on the CPU. cuda/entries.cu has the same two kernels, and says what they compute."""
+"""Element-wise sampling on the CPU. cuda/entries.cu has the same kernel, and says what it computes."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from gpusketch_kernels.cpu.device import Cpu
-from gpusketch_kernels.cpu.lanes import STAGE_SIZE, collect, deliver, list_rows, split_into_groups
 from gpusketch_kernels.cpu.launch import (
     INDEX_BYTES,
     INDICES,
-    WIDTH,
     CpuPlan,
     column_of,
     describe_rows,
@@ -23,32 +19,20 @@ from gpusketch_kernels.cpu.launch import (
 )
 from gpusketch_kernels.cpu.simd import (
     advance,
-    aligned_start_of,
     helper,
     inline,
     kernel,
-    lane_maximum,
-    lane_sum,
-    lanes_of,
-    load,
-    load_before,
-    magnitude,
     pointer_to,
     scalar,
-    splat,
     start_of,
-    store,
-    where_below,
 )
 from gpusketch_kernels.cpu.threads import split_among_threads
-from gpusketch_kernels.plan import Array, Run
+from gpusketch_kernels.plan import Array
 from gpusketch_kernels.sparse import Sampler
 from gpusketch_kernels.tables import EntryWeights
 
 # Entries are taken this many at a time, in loops that LLVM turns into vectors.
 CHUNK = 1024
-# Terms in a lane's float32 sum, before it joins the total.
-LONGEST_SUM = 64
 U32 = np.uint32
 _WORDS = np.empty(0, np.uint64)
 
@@ -58,63 +42,6 @@ def _parts_of_weight(value: Any, rule: Any) -> tuple[Any, Any]:
     size = abs(value) * rule[0]
     root = size * rule[2]
     return size * rule[1], root * root
-
-
-@inline
-def _with_entries(sums: Any, x: Any, rule: Any) -> tuple[Any, Any, Any, Any, Any]:
-    zero, one, size = splat(0, rule), splat(1, rule), magnitude(x)
-    scaled, cap = size * splat(rule[0], rule), splat(rule[3], rule)
-    a, root = scaled * splat(rule[1], rule), scaled * splat(rule[2], rule)
-    weight = a + root * root
-    return (
-        sums[0] + where_below(weight, cap, a, zero),
-        sums[1] + where_below(weight, cap, root * root, zero),
-        sums[2] + where_below(weight, cap, zero, one),
-        sums[3] + where_below(zero, size, one, zero),
-        where_below(sums[4], size, size, sums[4]),
-    )
-
-
-@kernel
-def _sums_along_rows(rows: np.ndarray, start: int, stop: int, rule: np.ndarray) -> None:
-    zero, lanes = splat(0, rule), lanes_of(start_of(rule))
-    for row in range(start, stop):
-        first, end = entries_of(rows, 0, row)
-        x, out, linear, quadratic, capped, present, largest = (
-            row_of(rows, 0, row, rule),
-            row_of(rows, 1, row, rule),
-            0.0,
-            0.0,
-            0.0,
-            0.0,
-            zero,
-        )
-        for left in range(first, end, LONGEST_SUM * lanes):
-            sums = zero, zero, zero, zero, largest
-            for at in range(left, min(left + LONGEST_SUM * lanes, end), lanes):
-                sums = _with_entries(sums, load_before(x, at, end), rule)
-            linear, quadratic, largest = linear + lane_sum(sums[0]), quadratic + lane_sum(sums[1]), sums[4]
-            capped, present = capped + lane_sum(sums[2]), present + lane_sum(sums[3])
-        out[0], out[1], out[2], out[3], out[4] = linear, quadratic, capped, present, lane_maximum(largest)
-
-
-@kernel
-def _sums_in_lanes(
-    rows: np.ndarray, start: int, stop: int, rule: np.ndarray, scratch: np.ndarray, numbers: np.ndarray
-) -> None:
-    stage, zero, lanes = aligned_start_of(scratch), splat(0, rule), len(numbers)
-    vectors = advance(stage, STAGE_SIZE)
-    for first_row in range(start, stop, lanes):
-        group, totals = numbers[: list_rows(numbers, first_row, stop)], (zero, zero, zero, zero, zero)
-        for left in range(0, rows[0, WIDTH], LONGEST_SUM):
-            count, sums = min(LONGEST_SUM, rows[0, WIDTH] - left), (zero, zero, zero, zero, totals[4])
-            collect(rows, 0, group, left, count, vectors, stage)
-            for column in range(count):
-                sums = _with_entries(sums, load(vectors, column * lanes), rule)
-            totals = totals[0] + sums[0], totals[1] + sums[1], totals[2] + sums[2], totals[3] + sums[3], sums[4]
-        for i in range(5):
-            store(vectors, i * lanes, totals[i])
-        deliver(vectors, rows, 1, group, 0, 5, stage)
 
 
 @inline
@@ -185,46 +112,12 @@ def _sample(
             ends[row] = written
 
 
-def _rule(tables: EntryWeights, real: np.dtype) -> np.ndarray:
-    return np.array([tables.scale, tables.linear, tables.quadratic, tables.cap], real)
-
-
-class CpuEntrySums(CpuPlan):
-    name = "entry_sums"
-
-    def bind(self, cpu: Cpu, tables: EntryWeights) -> Run:
-        rule = _rule(tables, self.real)
-
-        def run(inputs: Sequence[Array], out: np.ndarray, _: None) -> None:
-            rows, work = describe_rows([inputs[0], out]), entries_per_row(inputs[0]) / 2 + 16
-            split_among_threads(len(out), work, lambda start, stop: _sums_along_rows(rows, start, stop, rule))
-
-        return run
-
-
-class CpuEntrySumsOfColumns(CpuPlan):
-    """For a matrix whose columns are contiguous."""
-
-    name = "entry_sums_in_lanes"
-
-    def bind(self, cpu: Cpu, tables: EntryWeights) -> Run:
-        rule = _rule(tables, self.real)
-
-        def run(inputs: Sequence[Array], out: np.ndarray, _: None) -> None:
-            rows = describe_rows([inputs[0], out])
-            split_into_groups(
-                len(out), inputs[0].shape[1] + 8, self.real, 2 * STAGE_SIZE, partial(_sums_in_lanes, rows), rule
-            )
-
-        return run
-
-
 @dataclass(frozen=True)
 class CpuSampling(CpuPlan):
     name = "sample_entries"
 
     def bind(self, cpu: Cpu, tables: EntryWeights) -> Sampler:
-        constants = _rule(tables, self.real), tuple(map(U32, tables.keys)), tables.symmetric
+        constants = tables.rule(self.real), tuple(map(U32, tables.keys)), tables.symmetric
 
         def sample(x: Array, first_row: int, ends: np.ndarray, values: Array | None, columns: Array | None) -> None:
             rows = describe_rows([x])

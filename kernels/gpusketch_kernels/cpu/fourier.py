@@ -9,14 +9,13 @@ import numpy as np
 from gpusketch_kernels.cpu.butterflies import transform, transform_short
 from gpusketch_kernels.cpu.device import Cpu
 from gpusketch_kernels.cpu.launch import WIDTH, CpuPlan, describe_rows, row_of
+from gpusketch_kernels.cpu.shuffles import interleave
 from gpusketch_kernels.cpu.simd import (
-    VECTOR_BYTES,
     advance,
     aligned_start_of,
     clear,
     helper,
     inline,
-    interleave,
     kernel,
     lane,
     lanes_of,
@@ -27,6 +26,7 @@ from gpusketch_kernels.cpu.simd import (
     store_before,
 )
 from gpusketch_kernels.cpu.threads import split_among_threads
+from gpusketch_kernels.cpu.vector_ir import VECTOR_BYTES
 from gpusketch_kernels.plan import Run, padded
 from gpusketch_kernels.tables import FourierTables
 

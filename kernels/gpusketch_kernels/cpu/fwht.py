@@ -7,16 +7,8 @@ import numpy as np
 from gpusketch_kernels.cpu.butterflies import sweep, transform, transform_short
 from gpusketch_kernels.cpu.device import Cpu
 from gpusketch_kernels.cpu.launch import WIDTH, CpuPlan, describe_rows, row_of
-from gpusketch_kernels.cpu.simd import (
-    advance,
-    butterflies_across_pairs,
-    butterfly_within_pairs,
-    kernel,
-    lanes_of,
-    load_before,
-    splat,
-    store_before,
-)
+from gpusketch_kernels.cpu.shuffles import butterflies_across_pairs, butterfly_within_pairs
+from gpusketch_kernels.cpu.simd import advance, kernel, lanes_of, load_before, splat, store_before
 from gpusketch_kernels.cpu.threads import split_among_threads
 from gpusketch_kernels.plan import Run
 from gpusketch_kernels.tables import LengthTables

@@ -17,7 +17,6 @@ from gpusketch_kernels.cpu.device import Cpu
 from gpusketch_kernels.cpu.lanes import CHUNK, STAGE_SIZE, collect, deliver, list_rows, split_into_groups
 from gpusketch_kernels.cpu.launch import WIDTH, CpuPlan, describe_rows, each_source
 from gpusketch_kernels.cpu.simd import (
-    VECTOR_BYTES,
     advance,
     aligned_start_of,
     clear,
@@ -30,6 +29,7 @@ from gpusketch_kernels.cpu.simd import (
     start_of,
     store,
 )
+from gpusketch_kernels.cpu.vector_ir import VECTOR_BYTES
 from gpusketch_kernels.dtypes import FLOAT32
 from gpusketch_kernels.plan import Layout, Run, ceil_power_of_two, padded
 from gpusketch_kernels.tables import HadamardTables

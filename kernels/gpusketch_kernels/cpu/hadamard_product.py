@@ -25,16 +25,13 @@ from gpusketch_kernels.cpu.launch import (
     entries_of,
     row_of,
 )
+from gpusketch_kernels.cpu.shuffles import complex_product, gather, gather_pairs
 from gpusketch_kernels.cpu.simd import (
-    VECTOR_BYTES,
     advance,
     aligned_start_of,
     alternate,
     clear,
-    complex_product,
     count_bits,
-    gather,
-    gather_pairs,
     helper,
     inline,
     kernel,
@@ -46,8 +43,12 @@ from gpusketch_kernels.cpu.simd import (
     store_before,
 )
 from gpusketch_kernels.cpu.threads import split_among_threads
+from gpusketch_kernels.cpu.vector_ir import VECTOR_BYTES
 from gpusketch_kernels.plan import Run, ceil_div, padded
 from gpusketch_kernels.tables import HadamardTables
+
+# Longer chains of additions drift, so direct sums have two levels.
+LONGEST_SUM = 128
 
 
 @helper
@@ -74,16 +75,21 @@ def _sum_directly(
     """The picked values of a sparse row's spectrum, each as a signed sum of the row's entries."""
     x, count = row_of(rows, matrix, row, sums), len(picks)
     first, end = entries_of(rows, matrix, row)
-    clear(sums, planes * count)
-    for entry in range(first, end):
-        column = column_of(rows[matrix, INDICES], rows[matrix, INDEX_BYTES], entry)
-        for plane in range(planes):
-            term, own = gain * scalar(signs[planes * column + plane], sums) * x[entry], advance(sums, plane * count)
-            for j in range(count):
-                own[j] += -term if count_bits(np.uint32(picks[j] & column)) & 1 else term
+    totals = advance(sums, planes * count)
+    clear(totals, planes * count)
+    for start in range(first, end, LONGEST_SUM):
+        clear(sums, planes * count)
+        for entry in range(start, min(start + LONGEST_SUM, end)):
+            column = column_of(rows[matrix, INDICES], rows[matrix, INDEX_BYTES], entry)
+            for plane in range(planes):
+                term, own = gain * scalar(signs[planes * column + plane], sums) * x[entry], advance(sums, plane * count)
+                for j in range(count):
+                    own[j] += -term if count_bits(np.uint32(picks[j] & column)) & 1 else term
+        for j in range(planes * count):
+            totals[j] += sums[j]
     for j in range(count):
         for plane in range(planes):
-            spectrum[planes * picks[j] + plane] = sums[plane * count + j]
+            spectrum[planes * picks[j] + plane] = totals[plane * count + j]
 
 
 @inline
@@ -174,9 +180,9 @@ def _hadamard_product(rows: np.ndarray, start: int, stop: int, constants: Any, s
 def _most_direct_entries(tables: HadamardTables, length: int) -> int:
     """A sparse row with fewer entries is sampled faster without a transform."""
     samples = tables.picks.shape[1]
-    if tables.direction is not None or tables.constant or samples > length:
+    if tables.direction is not None or tables.constant or 2 * samples > length:  # two sums must fit a row
         return 0
-    return int(hadamard_cost(length, 1) / (SIGNED_TERM * (samples + 64)))
+    return min(LONGEST_SUM**2, int(hadamard_cost(length, 1) / (SIGNED_TERM * (samples + 64))))
 
 
 class RowProduct:

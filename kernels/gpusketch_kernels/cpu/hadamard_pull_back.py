@@ -14,8 +14,9 @@ from gpusketch_kernels.cpu.butterflies import MIN_LENGTH, transform
 from gpusketch_kernels.cpu.device import Cpu
 from gpusketch_kernels.cpu.hadamard_product import RowProduct, product_of_row
 from gpusketch_kernels.cpu.launch import WIDTH, CpuPlan, describe_rows, row_of
-from gpusketch_kernels.cpu.simd import VECTOR_BYTES, advance, aligned_start_of, clear, helper, kernel, start_of
+from gpusketch_kernels.cpu.simd import advance, aligned_start_of, clear, helper, kernel, start_of
 from gpusketch_kernels.cpu.threads import split_among_threads
+from gpusketch_kernels.cpu.vector_ir import VECTOR_BYTES
 from gpusketch_kernels.plan import Run
 from gpusketch_kernels.tables import PullBackTables
 

@@ -8,22 +8,12 @@ from typing import Any
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from gpusketch_kernels.cpu.simd import (
-    I32,
-    Vector,
-    emits,
-    inline,
-    load_before,
-    masked_load,
-    masked_store,
-    pointer_to,
-    store_before,
-    types,
-)
+from gpusketch_kernels.cpu.simd import inline, load_before, pointer_to, store_before
+from gpusketch_kernels.cpu.vector_ir import I32, Vector, emits, masked_load, masked_store, types
+from gpusketch_kernels.plan import LANES
 
 # How a matrix is stored. Only float32 kernels meet the last two.
 REAL, HALF, BRAIN = range(3)
-LANES = 16
 _SHORTS, _WORDS, _FLOATS = (ir.VectorType(each, LANES) for each in (ir.IntType(16), I32, ir.FloatType()))
 INFINITY, HALF_INFINITY = 0x7F800000, 0x7C00
 # The difference between the two types' exponent biases, and float16's least normal value, as float32 bits.

@@ -14,25 +14,16 @@ import numpy as np
 
 from gpusketch_kernels.cpu.halves import REAL, read_vector, write_vector
 from gpusketch_kernels.cpu.launch import ADDRESS, COLUMN_STEP, ENCODING, STEP, WIDTH
-from gpusketch_kernels.cpu.simd import (
-    VECTOR_BYTES,
-    advance,
-    helper,
-    inline,
-    lanes_of,
-    load,
-    pointer_to,
-    prefetch,
-    store,
-    transpose,
-)
+from gpusketch_kernels.cpu.shuffles import transpose
+from gpusketch_kernels.cpu.simd import advance, helper, inline, lanes_of, load, pointer_to, prefetch, store
 from gpusketch_kernels.cpu.threads import split_among_threads
-from gpusketch_kernels.plan import ceil_div
+from gpusketch_kernels.cpu.vector_ir import VECTOR_BYTES
+from gpusketch_kernels.plan import LANES, ceil_div
 
 # Rows pass through a stage this many columns at a time, because memory takes one row after another faster than all
 # of them at once. Its rows are an odd number of cache lines apart.
 CHUNK, PITCH = 256, 272
-STAGE_SIZE = 16 * PITCH
+STAGE_SIZE = LANES * PITCH
 
 
 @inline

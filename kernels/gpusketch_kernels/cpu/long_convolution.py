@@ -6,11 +6,11 @@ from gpusketch_kernels.cpu.convolution import Convolve
 from gpusketch_kernels.cpu.count_sketch import scatter_row
 from gpusketch_kernels.cpu.device import CPU
 from gpusketch_kernels.cpu.launch import row_of
+from gpusketch_kernels.cpu.shuffles import complex_product
 from gpusketch_kernels.cpu.simd import (
     advance,
     alternate,
     clear,
-    complex_product,
     kernel,
     lanes_of,
     load,

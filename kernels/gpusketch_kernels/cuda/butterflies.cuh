@@ -79,10 +79,11 @@ template <class In, int LOG_LENGTH, int LOG_VALUES> struct Team {
 #pragma unroll
     for (int i = 0; i < VALUES; ++i) x[i] = gain * widen(packs[i / PACK].at[i % PACK]);
     if (packed_columns == columns && constant == 0) return;
+    data += member * PACK * input.column_stride;  // stepping from here takes fewer registers than an address for each
 #pragma unroll
     for (int i = 0; i < VALUES; ++i) {
       const int column = column_of(member, i);
-      if (column >= packed_columns && column < columns) x[i] = gain * widen(data[column * input.column_stride]);
+      if (column >= packed_columns && column < columns) x[i] = gain * widen(data[column_of(0, i) * input.column_stride]);
       if (column == columns) x[i] = constant;
     }
   }
@@ -98,19 +99,16 @@ template <class In, int LOG_LENGTH, int LOG_VALUES> struct Team {
     }
   }
 
-  // Writes e_0 * direction + e_1 * x from column `start` on, where e_0 and e_1 are the row's last two terms.
+  // Writes e_0 * direction + e_1 * ([gain * row, constant] - a * direction) from column `start` on, for terms
+  // [a, ..., e_0, e_1]. These columns are seldom aligned, so members take neighbours, and read the row again from L1.
   template <class Out>
-  static DEVICE void write_exact(const Matrix<Out>& out, long long row, int start, int member, const Real (&x)[VALUES],
-                                 const Real* direction, const Matrix<Real>& terms) {
-    const Real along = terms.at(row, terms.columns - 2), across = terms.at(row, terms.columns - 1);
-#pragma unroll
-    for (int first = 0; first < VALUES; first += PACK) {
-      const int column = start + column_of(member, first);
-      Real part[PACK];
-      read_aligned<PACK>(part, direction + column);
-#pragma unroll
-      for (int i = 0; i < PACK; ++i) part[i] = along * part[i] + across * x[first + i];
-      out.template write<PACK>(row, column, part);
+  static DEVICE void write_exact(const Matrix<Out>& out, const Matrix<In>& input, long long row, int start, int member,
+                                 Real gain, Real constant, const Real* direction, const Matrix<Real>& terms) {
+    const Real a = terms.at(row, 0), along = terms.at(row, terms.columns - 2), across = terms.at(row, terms.columns - 1);
+#pragma unroll 2
+    for (int column = start + member; column < smaller(start + LENGTH, out.columns); column += SIZE) {
+      const Real x = column < input.columns ? gain * widen(input.at(row, column)) : constant;
+      assign(out.at(row, column), along * direction[column] + across * (x - a * direction[column]));
     }
   }
 

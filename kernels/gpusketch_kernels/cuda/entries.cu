@@ -42,7 +42,8 @@ entry_sums(const __grid_constant__ Matrices<In> inputs, const Index* indptr, lon
   const long long row = (long long)blockIdx.x * (THREADS / 32) + threadIdx.x / 32;
   if (row >= n_rows) return;
   const Reader reader(inputs.of[0], indptr, row);
-  Real totals[5] = {};
+  double totals[5] = {};  // in float, a long row of like values would drift
+  Real largest = 0;
   for (long long chunk = reader.first; chunk < reader.end; chunk += Reader::CHUNK) {
     Real x[Reader::PACKS * Reader::STEP], sums[4] = {};
     reader.read(x, chunk);
@@ -52,16 +53,17 @@ entry_sums(const __grid_constant__ Matrices<In> inputs, const Index* indptr, lon
       if (a + b * b < cap) sums[0] += a, sums[1] += b * b;
       else sums[2] += 1;
       sums[3] += size != 0;
-      totals[4] = size > totals[4] ? size : totals[4];
+      largest = size > largest ? size : largest;
     }
 #pragma unroll
     for (int i = 0; i < 4; ++i) totals[i] += sums[i];
   }
+  totals[4] = largest;
 #pragma unroll
   for (int i = 0; i < 5; ++i) {
 #pragma unroll
     for (int distance = 16; distance; distance /= 2) {
-      const Real other = __shfl_xor_sync(WARP, totals[i], distance);
+      const double other = __shfl_xor_sync(WARP, totals[i], distance);
       totals[i] = i < 4 ? totals[i] + other : other > totals[i] ? other : totals[i];
     }
     if (threadIdx.x % 32 == 0) outputs.of[0].at(row, i) = totals[i];

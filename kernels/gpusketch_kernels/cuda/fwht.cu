@@ -26,7 +26,6 @@ hadamard_segments(const Matrices<In> inputs, const Matrices<Out> outputs, long l
   if (row < n_rows) {
     Row::load(x, inputs.of[0], row, start, member, gain, PLAIN ? 0 : constant);
     if (!PLAIN && direction) Row::subtract(x, terms.of[0].at(row, 0), direction + start, member);
-    if (!PLAIN && exact.of[0].data) Row::write_exact(exact.of[0], row, start, member, x, direction, terms.of[0]);
   }
 #pragma unroll 1
   for (int plane = 0; plane < PLANES; ++plane) {
@@ -35,6 +34,8 @@ hadamard_segments(const Matrices<In> inputs, const Matrices<Out> outputs, long l
   }
   Row::template finish<THREADS>(tile, SEGMENTS_PER_BLOCK * PLANES);
   if (row >= n_rows) return;
+  if (!PLAIN && exact.of[0].data)
+    Row::write_exact(exact.of[0], inputs.of[0], row, start, member, gain, constant, direction, terms.of[0]);
 
   constexpr int STEP = PACKED<Real>;
 #pragma unroll 4

@@ -8,7 +8,7 @@
 //
 // Factors that do not fit together take several launches, last factor first. Each hands its product on in
 // `carried`. `terms` holds [a, w_1, ..., w_p] for each row, and this launch starts at w_(first_factor + 1).
-// The low terms of the series, if `exact` is given, go there from the same registers. The rows of `omitted`,
+// The low terms of the series, if `exact` is given, go there. The rows of `omitted`,
 // times the terms from `first_omitted_term` on, are subtracted at the end.
 #include "butterflies.cuh"
 #include "horner.cuh"
@@ -39,8 +39,6 @@ hadamard_product(const __grid_constant__ Matrices<In, SOURCES> inputs, const Mat
     Real x[Row::VALUES];
     Row::load(x, inputs.of[source], row_in(slot), 0, member, gain, constant);
     if (SERIES) Row::subtract(x, terms.of[0].at(row_in(slot), 0), direction, member);
-    if (SERIES && exact.of[0].data && source == 0 && slot <= last_slot)
-      Row::write_exact(exact.of[0], first_row + slot, 0, member, x, direction, terms.of[0]);
 #pragma unroll 1
     for (int i = 0; i < TRANSFORMS_PER_SOURCE; ++i) {
       const int transform = source * TRANSFORMS_PER_SOURCE + i;
@@ -48,6 +46,10 @@ hadamard_product(const __grid_constant__ Matrices<In, SOURCES> inputs, const Mat
     }
   }
   Row::template finish<THREADS>(spectra, FACTORS * PLANES * ROWS);
+#pragma unroll 1
+  for (int slot = threadIdx.x / Row::SIZE; SERIES && exact.of[0].data && slot <= last_slot; slot += THREADS / Row::SIZE)
+    Row::write_exact(exact.of[0], inputs.of[0], first_row + slot, 0, threadIdx.x % Row::SIZE, gain, constant, direction,
+                     terms.of[0]);
 
   constexpr int SAMPLES = OUTPUTS / PLANES;
   constexpr int GROUP = smaller(ROWS, sizeof(Real) == 4 ? 4 : 2), GROUPS = ROWS / GROUP;
