@@ -40,6 +40,7 @@ def collect(rows: Any, matrix: int, group: Any, first: int, count: int, vectors:
     if rows[matrix, COLUMN_STEP]:
         for column in range(count):
             start = address + (first + column) * rows[matrix, COLUMN_STEP]
+            prefetch(start + (group[0] + 2 * lanes) * step)
             store(vectors, column * lanes, read_vector(start, encoding, group[0], group[0] + len(group), stage))
         return
     for left in range(0, count, CHUNK):
@@ -68,6 +69,7 @@ def deliver(vectors: Any, rows: Any, matrix: int, group: Any, first: int, count:
     if rows[matrix, COLUMN_STEP]:
         for column in range(count):
             start = address + (first + column) * rows[matrix, COLUMN_STEP]
+            prefetch(start + (group[0] + 2 * lanes) * step)
             write_vector(start, encoding, group[0], load(vectors, column * lanes), group[0] + len(group), stage)
         return
     for left in range(0, count, CHUNK):
