@@ -2,7 +2,8 @@
 
 One size of a call grows in steps of a quarter, through every change of route. A step that takes far longer than the one
 before is a cliff, and one that takes less shows that a route came too late. A Hadamard transform pads to a power of
-two, so a step in d may double it. Then each call runs on ten times its usual rows.
+two, so a step in d may double it. Then each call runs on ten times its usual rows. A result above 32 MiB comes
+from fresh pages, whose faults can take as long as the call.
 """
 
 import tracemalloc

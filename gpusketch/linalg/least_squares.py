@@ -32,6 +32,20 @@ MAX_ATTEMPTS, MAX_RESTARTS, MAX_STEPS = 3, 6, 200
 # The normal equations are tried up to this width: where A is not tall enough for a sketch, and where it is.
 MOST_GRAM_COLUMNS = 8192, 2048
 LEAST_GRAM_TERMS, MOST_GRAM_CONDITION = 1 << 15, 1e10
+SAMPLED_PER_COLUMN, LEAST_SAMPLED_TERMS = 4, 1 << 30
+
+
+def _inverse_and_condition(gram: np.ndarray) -> tuple[np.ndarray, float] | None:
+    """None if it is ill conditioned, or so large or small that squares may have left the range."""
+    if not 1e-100 < (norm := np.linalg.norm(gram, 1)) < 1e100:
+        return None
+    try:
+        inverse = np.linalg.inv(gram)
+    except np.linalg.LinAlgError:
+        return None
+    return (
+        (inverse, condition) if (condition := float(norm * np.linalg.norm(inverse, 1))) < MOST_GRAM_CONDITION else None
+    )
 
 
 class _Problem:
@@ -129,22 +143,21 @@ class _Problem:
 
     def solve_normal_equations(self) -> np.ndarray | None:
         """With corrections from the true residual. None unless A is so well conditioned that those converge at once."""
-        xp, n = self.device.xp, self.a.shape[1]
+        xp, (rows, n) = self.device.xp, self.a.shape
+        if rows >= 8 * SAMPLED_PER_COLUMN * n and rows * n * n >= LEAST_SAMPLED_TERMS:  # a sample shows that early
+            sample = self.a.tile(slice(None, None, rows // (SAMPLED_PER_COLUMN * n)), FLOAT64)
+            if _inverse_and_condition(self.device.download(sample.T @ sample)) is None:
+                return None
         gram, right = xp.zeros((n, n)), xp.zeros((n, self.b.shape[1]))
-        for tile in row_tiles(self.a.shape[0], 8 * n, max(self.device.tile_bytes_for_reuse, 32 * n * n)):
+        for tile in row_tiles(rows, 8 * n, max(self.device.tile_bytes_for_reuse, 32 * n * n)):
             part = self.a.tile(tile, FLOAT64)
             gram += part.T @ part
             right += part.T @ as_dense(self.device, self.b.rows[tile], FLOAT64)
-        gram, right = self.device.download(gram), self.device.download(right)
-        sizes = np.abs(right).max(axis=0)
-        if not (1e-100 < (norm := np.linalg.norm(gram, 1)) < 1e100 and 1e-100 < sizes.min() <= sizes.max() < 1e100):
+        sizes = np.abs(right := self.device.download(right)).max(axis=0)
+        found = _inverse_and_condition(self.device.download(gram))
+        if found is None or not 1e-100 < sizes.min() <= sizes.max() < 1e100:
             return None
-        try:
-            inverse = np.linalg.inv(gram)
-        except np.linalg.LinAlgError:
-            return None
-        if not (condition := norm * np.linalg.norm(inverse, 1)) < MOST_GRAM_CONDITION:
-            return None
+        inverse, condition = found
         x = inverse @ right
         for _ in range(1 if condition < 1e6 else 3):  # each gains a factor of about condition · ε
             x += inverse @ self.gradient(x, (1.0, np.ones(x.shape[1])))[0]

@@ -1,3 +1,7 @@
+import re
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import scipy.io
@@ -28,3 +32,21 @@ def test_writes_what_the_function_gives(command, device, output, source, rng):
 def test_mistakes(command, words, message):
     np.savez("in.npz", np.ones((2, 2)))
     assert message in command("sparsify in.npz", words).error
+
+
+def test_a_small_matrix_loads_neither_numba_nor_cupy(tmp_path, project_environment, rng):
+    np.save(tmp_path / "in.npy", rng.normal(size=(300, 200)).T)
+    words = [
+        sys.executable,
+        "-X",
+        "importtime",
+        "-m",
+        "gpusketch",
+        "sparsify",
+        "in.npy",
+        "--density=0.1",
+        "-o",
+        "out.npz",
+    ]
+    run = subprocess.run(words, cwd=tmp_path, env=project_environment, capture_output=True, text=True, check=True)
+    assert "cpu, NumPy" in run.stdout and not re.search(r"\| +(numba|cupy)$", run.stderr, re.MULTILINE)

@@ -5,7 +5,9 @@ import pytest
 import scipy.sparse as sp
 
 import gpusketch as gs
+from gpusketch.dispatch.arrays.numpy import NUMPY
 from gpusketch.linalg.least_squares import _Problem
+from gpusketch.linalg.matrix import Matrix
 
 ROWS, N = 12_000, 30
 
@@ -95,3 +97,13 @@ def test_the_normal_equations_lose_no_accuracy(each_device, shape, condition, re
     b = a @ x + residual * basis[:, 0]
     lapacks = np.linalg.norm(np.linalg.lstsq(a, b, rcond=1e-15)[0] - x)
     assert np.linalg.norm(each_device.run(gs.lstsq, a, b) - x) <= 10 * lapacks + 1e-14
+
+
+@pytest.mark.parametrize(("condition", "tiles_read"), [(10, 3), (1e9, 1)])
+def test_a_sample_of_rows_spares_a_hopeless_gram_matrix(condition, tiles_read, monkeypatch, rng):
+    monkeypatch.setattr("gpusketch.linalg.least_squares.LEAST_SAMPLED_TERMS", 0)
+    a, b, x = problem(rng, condition, 0)
+    tile, reads = Matrix.tile, []
+    monkeypatch.setattr(Matrix, "tile", lambda *args: reads.append(args) or tile(*args))
+    found = _Problem(Matrix.of(NUMPY, "A", a), Matrix.of(NUMPY, "b", b[:, None])).solve_normal_equations()
+    assert len(reads) == tiles_read and (found is None if condition > 10 else np.allclose(found[:, 0], x))

@@ -58,6 +58,8 @@ entry_sums = EntrySums()
 def sample_entries(device: Device, tables: EntryWeights, x: Array, first_row: int) -> SparseRows:
     """The entries whose uniform number is within their weight, each over its chance. Columns keep their order."""
     real, (n_rows, width) = accumulator(float_type(x.dtype)), x.shape
+    if current_config().kernels == "reference":
+        return _sample_by_reference(device, tables, x, first_row, real)
     if isinstance(x, SparseRows):
         return _sample_tile(device, tables, with_data_type(x, real), first_row, real)
     on_gpu = device.limits is not None
@@ -71,8 +73,6 @@ def sample_entries(device: Device, tables: EntryWeights, x: Array, first_row: in
 
 
 def _sample_tile(device: Device, tables: EntryWeights, x: Array, first_row: int, real: np.dtype) -> SparseRows:
-    if current_config().kernels == "reference":
-        return _sample_by_reference(device, tables, x, first_row, real)
     plan: Any = _sampling_plan(device, tables, x)
     sample, indptr = plan.bind(device, tables), device.xp.zeros(x.shape[0] + 1, np.int64)
     sample(x, first_row, indptr[1:], None, None)
