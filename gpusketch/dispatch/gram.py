@@ -13,8 +13,8 @@ BLOCK = 4096
 
 
 def most_rows_for_dual(device: Device, width: int) -> int:
-    """Up to here, the Gram matrix of the rows is cheaper than that of the columns. Only the host makes the former."""
-    return width if device.limits is None else width // 2
+    """Up to here, the rows' Gram matrix takes less time and memory than the columns'. Only the host makes it."""
+    return 3 * width // 4 if device.limits is None else width // 2
 
 
 class GramSum:

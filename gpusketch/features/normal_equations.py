@@ -21,7 +21,7 @@ class NormalEquations:
     It is kept in float64 whatever the features' type: it has the square of their condition number. The shift is
     the first tile's mean, so that centring at the end cancels nothing.
 
-    While there are fewer rows than features, they are held instead: that is less to store, and a smaller system.
+    While there are far fewer rows than features, they are held instead: that is less to store, and a smaller system.
     """
 
     rows: np.ndarray | None = None

@@ -145,7 +145,7 @@ class _Problem:
         """With corrections from the true residual. None unless A is so well conditioned that those converge at once."""
         xp, (rows, n) = self.device.xp, self.a.shape
         if rows >= 8 * SAMPLED_PER_COLUMN * n and rows * n * n >= LEAST_SAMPLED_TERMS:  # a sample shows that early
-            sample = self.a.tile(slice(None, None, rows // (SAMPLED_PER_COLUMN * n)), FLOAT64)
+            sample = self.a.tile(xp.arange(0, rows, rows // (SAMPLED_PER_COLUMN * n)), FLOAT64)
             if _inverse_and_condition(self.device.download(sample.T @ sample)) is None:
                 return None
         gram, right = xp.zeros((n, n)), xp.zeros((n, self.b.shape[1]))

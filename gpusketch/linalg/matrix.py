@@ -63,7 +63,7 @@ class Matrix:
 
     def tile(self, rows: Any, dtype: np.dtype) -> Any:
         """Some rows, ready for ``@``."""
-        whole = isinstance(rows, slice) and rows.indices(self.shape[0])[:2] == (0, self.shape[0])
+        whole = isinstance(rows, slice) and rows.indices(self.shape[0]) == (0, self.shape[0], 1)
         part = self.array if whole else self.array[rows]
         if self.is_sparse:
             return part if part.dtype == dtype else part.astype(dtype)

@@ -101,7 +101,7 @@ def test_fewer_rows_than_components(each_device, alpha, intercept, digits, rng):
 
 def test_each_batch_gives_the_model_so_far_as_the_rows_outgrow_the_components(digits, tmp_path):
     x, y, model = digits[0][:150], digits[1][:150], gs.SketchedRidge(FEATURES, 0.01)
-    for start, stop in [(0, 20), (20, 21), (21, 96), (96, 97), (97, 150)]:
+    for start, stop in [(0, 20), (20, 21), (21, 72), (72, 73), (73, 150)]:
         model.partial_fit(x[start:stop], y[start:stop])
         truth = Ridge(0.01).fit(model.features_.transform(x[:stop]), y[:stop])
         np.testing.assert_allclose(model.coef_, truth.coef_, atol=1e-9)

@@ -104,6 +104,7 @@ def test_a_sample_of_rows_spares_a_hopeless_gram_matrix(condition, tiles_read, m
     monkeypatch.setattr("gpusketch.linalg.least_squares.LEAST_SAMPLED_TERMS", 0)
     a, b, x = problem(rng, condition, 0)
     tile, reads = Matrix.tile, []
-    monkeypatch.setattr(Matrix, "tile", lambda *args: reads.append(args) or tile(*args))
+    monkeypatch.setattr(Matrix, "tile", lambda *args: reads.append(own := tile(*args)) or own)
     found = _Problem(Matrix.of(NUMPY, "A", a), Matrix.of(NUMPY, "b", b[:, None])).solve_normal_equations()
-    assert len(reads) == tiles_read and (found is None if condition > 10 else np.allclose(found[:, 0], x))
+    assert len(reads[0]) == 4 * N and len(reads) == tiles_read
+    assert found is None if condition > 10 else np.allclose(found[:, 0], x)
