@@ -12,6 +12,7 @@ from gpusketch.io.dataset import OPENERS, ReadOptions, format_suffix
 from gpusketch.io.output import replacing, require_apart, require_room, require_writable
 from gpusketch.io.readers import open_matrix
 from gpusketch_kernels.dtypes import FLOAT64
+from gpusketch_kernels.sparse import is_sparse
 
 # In Matrix Market: two indices, a value of 17 digits, and their separators.
 TEXT_BYTES_PER_ENTRY = 36
@@ -38,7 +39,7 @@ def sparsify(source: Path, output: Path, device: str, **options: Any) -> None:
 
     Give one of --density, --draws, --atol and --rtol. INPUT is read as by `features`.
     """
-    from scipy.sparse import csr_array, issparse, save_npz
+    from scipy.sparse import csr_array, save_npz
 
     if sum(options[name] is not None for name in ("density", "n_draws", "atol", "rtol")) != 1:
         raise click.UsageError("give exactly one of --density, --draws, --atol and --rtol")
@@ -50,7 +51,7 @@ def sparsify(source: Path, output: Path, device: str, **options: Any) -> None:
     table: Any = {name: options.pop(name) for name in ("label_column", "ignored_columns", "header", "width")}
     with open_matrix(source, ReadOptions(**table, dtype=FLOAT64), folder) as (matrix, notes):
         shared.show("input", "; ".join(["{:,} x {:,}".format(*matrix.shape), *notes]))
-        size = matrix.data.nbytes * 2 if issparse(matrix) else matrix.nbytes
+        size = matrix.data.nbytes * 2 if is_sparse(matrix) else matrix.nbytes
         is_small = gpu is None and options["rtol"] is None and matrix.shape[0] * matrix.shape[1] <= MOST_FOR_NUMPY
         if is_auto and not is_small and (found := shared.chosen_gpu(device)) and 3 * size <= found.free_bytes:
             gpu = found

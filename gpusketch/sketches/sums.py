@@ -167,10 +167,10 @@ def _sum_sparse(
         return
     x = with_data_type(inputs[0], real).trimmed()
     values = x.data if weights is None else x.data * weights[x.coordinates(device.xp)[0]].astype(real)
-    device.copy(out, sum_of_entries(sketch, device, values, x.indices))
+    device.copy(out, _sum_of_entries(sketch, device, values, x.indices))
 
 
-def sum_of_entries(sketch: MultilinearMap, device: Device, values: Array, columns: Array) -> Array:
+def _sum_of_entries(sketch: MultilinearMap, device: Device, values: Array, columns: Array) -> Array:
     """The sketch of the vector in which the values of each column add up."""
     length = max(SHORTEST_RUN, sketch.m, 0 if sketch.skips_zeros else sketch.dims[0])
     runs = SparseRows.in_runs(values, columns, sketch.dims[0], length, device.xp)
